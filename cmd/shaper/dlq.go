@@ -1,0 +1,87 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"shaper/internal/config"
+	"shaper/internal/deadletter"
+	"shaper/internal/worker"
+)
+
+func newDLQ() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "dlq",
+		Short: "List and replay dead letters",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(newDLQList(), newDLQReplay())
+	return cmd
+}
+
+func newDLQList() *cobra.Command {
+	var (
+		asJSON bool
+		limit  uint
+	)
+	errEnough := errors.New("enough")
+	cmd := configured(&cobra.Command{
+		Use:   "list --config FILE",
+		Short: "Show the dead letters that have not been replayed, oldest first",
+		Args:  cobra.NoArgs,
+	}, func(cmd *cobra.Command, c *config.Config, _ []string) error {
+		write := deadletter.WriteText
+		if asJSON {
+			write = deadletter.WriteJSON
+		}
+		return withWorker(cmd, c, func(w *worker.Worker) error {
+			var n uint
+			err := w.Broker.DeadLetters(cmd.Context(), func(letter deadletter.Letter) error {
+				if n++; limit > 0 && n > limit {
+					return errEnough
+				}
+				return write(cmd.OutOrStdout(), letter)
+			})
+			if errors.Is(err, errEnough) {
+				return nil
+			} else if err == nil && n == 0 && !asJSON {
+				fmt.Fprintln(cmd.OutOrStdout(), "No dead letters.")
+			}
+			return err
+		})
+	})
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object per line, with the whole value and the headers")
+	cmd.Flags().UintVar(&limit, "limit", 0, "show at most this many")
+	return cmd
+}
+
+func newDLQReplay() *cobra.Command {
+	return configured(&cobra.Command{
+		Use:   "replay --config FILE",
+		Short: "Send the dead letters again, once, through the running limit",
+		Long: `Ask the running pipeline to send all present dead letters again. They share its
+rate with new messages, and never go back into the source topic or stream.
+One that fails again becomes a new dead letter.`,
+		Args: cobra.NoArgs,
+	}, func(cmd *cobra.Command, c *config.Config, _ []string) error {
+		return withWorker(cmd, c, func(w *worker.Worker) error {
+			n := 0
+			err := w.Broker.DeadLetters(cmd.Context(), func(deadletter.Letter) error { n++; return nil })
+			if err != nil {
+				return err
+			} else if n == 0 {
+				fmt.Fprintln(cmd.OutOrStdout(), "No dead letters.")
+				return nil
+			}
+			if err := w.Broker.Replay(cmd.Context()); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Asked for a replay of %s. shaper sends them now, or when it next runs.\n", english.Plural(n, "dead letter", ""))
+			return nil
+		})
+	})
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"shaper/internal/config"
+	"shaper/internal/publish"
+	"shaper/internal/selector"
+	"shaper/internal/shaper"
+	"shaper/internal/worker"
+)
+
+func newPublish() *cobra.Command {
+	var options publish.Options
+	cmd := configured(&cobra.Command{
+		Use:   "publish --config FILE [INPUT]",
+		Short: "Write lines to the configured source, one message each",
+		Long: `Write each line of INPUT, or of standard input, to the configured source as one
+message. Blank lines are skipped, and line endings and a byte order mark removed.`,
+		Example: `  shaper publish --config shaper.yaml tasks.ndjson
+  seq 1000 | shaper publish --config shaper.yaml
+  shaper publish --config shaper.yaml --to orders --key json.customer orders.ndjson`,
+		Args: cobra.MaximumNArgs(1),
+	}, func(cmd *cobra.Command, c *config.Config, args []string) error {
+		if options.Key != nil && c.Source.NATS != nil {
+			return errors.New("NATS messages have no key; leave out --key, and set order.key in the config file")
+		}
+		in := cmd.InOrStdin()
+		if len(args) == 1 && args[0] != "-" {
+			file, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			in = file
+		}
+		return withWorker(cmd, c, func(w *worker.Worker) error { return publishLines(cmd, in, w.Broker, options) })
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&options.To, "to", "", "the topic or subject; by default the one that the source reads")
+	flags.Func("key", "Kafka only: the `selector` of the record's key, such as json.customer", func(text string) error {
+		key, err := selector.Parse(text)
+		options.Key = &key
+		return err
+	})
+	flags.Func("header", "a header for every message, as `name=value` (repeatable)", func(text string) error {
+		name, value, found := strings.Cut(text, "=")
+		if !found || name == "" {
+			return errors.New("write it as name=value")
+		}
+		options.Headers = append(options.Headers, shaper.Header{Name: name, Value: []byte(value)})
+		return nil
+	})
+	return cmd
+}
+
+func publishLines(cmd *cobra.Command, in io.Reader, broker publish.Broker, options publish.Options) error {
+	status := cmd.ErrOrStderr()
+	if isTerminal(in) {
+		fmt.Fprintln(status, "Type one message per line, and end with Ctrl-D.")
+	} else if isTerminal(status) {
+		options.Progress = func(n int) { fmt.Fprintf(status, "\rPublishing: %s", humanize.Comma(int64(n))) }
+	}
+	n, err := publish.Lines(cmd.Context(), in, broker, options)
+	if options.Progress != nil {
+		fmt.Fprint(status, "\r\033[K")
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Published %s.\n", english.Plural(n, "message", ""))
+	return err
+}

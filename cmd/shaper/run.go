@@ -1,0 +1,25 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"shaper/internal/config"
+	"shaper/internal/worker"
+)
+
+func newRun() *cobra.Command {
+	return configured(&cobra.Command{
+		Use:   "run --config FILE",
+		Short: "Run a pipeline until it is stopped",
+		Long: `Run a pipeline until SIGTERM or Ctrl-C. It then finishes the sends in flight,
+and leaves all other messages with the broker.`,
+		Example: "  shaper run --config configs/kafka-to-http.yaml",
+		Args:    cobra.NoArgs,
+	}, func(cmd *cobra.Command, c *config.Config, _ []string) error {
+		w, err := worker.New(c, newLogger(cmd.ErrOrStderr(), c.Log))
+		if err != nil {
+			return err
+		}
+		return w.Run(cmd.Context())
+	})
+}

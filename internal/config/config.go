@@ -1,0 +1,121 @@
+// Package config is the configuration file: its keys, defaults and errors.
+//
+// The struct tags are the only definition of a key. The decoder reads key,
+// default, min, max and required, and the reference in docs/configuration.md is
+// generated from them together with doc.
+package config
+
+import (
+	"math"
+	"time"
+
+	"shaper/internal/selector"
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
+)
+
+// Config is a whole file. A pointer to a section is nil if the file lacks it.
+type Config struct {
+	Source     Source     `key:"source" required:"true" doc:"Where messages come from: exactly one of 'kafka' and 'nats'."`
+	Limit      Limit      `key:"limit" required:"true" doc:"What the sink may be asked to take."`
+	Bucket     Bucket     `key:"bucket" doc:"Messages held in memory. When it is full, fetching stops and the broker keeps the backlog."`
+	Order      Order      `key:"order" doc:"Messages with the same topic and ordering key are delivered one at a time, in order."`
+	Sink       Sink       `key:"sink" required:"true" doc:"Where messages go."`
+	Retry      Retry      `key:"retry" doc:"What follows a failed send. See [Failures](failures.md)."`
+	DeadLetter DeadLetter `key:"dead_letter" doc:"Where messages that cannot be delivered are kept. It is created on first need."`
+	Admin      Admin      `key:"admin" doc:"The HTTP server for '/healthz'."`
+	Log        Log        `key:"log" doc:"Logs go to standard error."`
+}
+
+// Limit is the limit section.
+type Limit struct {
+	Rate        pace.Rate     `key:"rate" required:"true" example:"100/s" doc:"The most sends in any period, evenly spaced: '100/s', '0.5/s', '600/min', '10/500ms', '1000/h'. Retries count."`
+	MaxInFlight int           `key:"max_in_flight" default:"64" min:"1" max:"10000" doc:"The most sends under way at once. The full rate needs at least rate × the sink's latency."`
+	Margin      time.Duration `key:"margin" default:"0s" min:"0s" max:"1h" doc:"Added to the period, for a sink that counts strictly over a network whose delay varies."`
+}
+
+// Bucket is the bucket section.
+type Bucket struct {
+	Capacity int   `key:"capacity" min:"1" max:"1000000" doc:"The most messages held. By default 3 s of the rate, at most 10,000 and at least twice 'max_in_flight'."`
+	MaxBytes Bytes `key:"max_bytes" default:"16MiB" min:"1B" doc:"The byte budget for keys, values and headers. The last message in may exceed it, so one of any size gets through."`
+}
+
+// Order is the order section.
+type Order struct {
+	Key OrderKey `key:"key" doc:"A selector, or 'none'. By default the record's key on Kafka, and none on NATS. A message without one is not ordered."`
+}
+
+// Retry is the retry section.
+type Retry struct {
+	MaxAttempts   int           `key:"max_attempts" default:"8" min:"1" max:"1000000" doc:"Failures, with other messages delivered in between, that make a dead letter. That evidence takes at least two."`
+	MinBackoff    time.Duration `key:"min_backoff" default:"200ms" min:"1ms" max:"24h" doc:"The first wait before a retry or a probe. It doubles each time."`
+	MaxBackoff    time.Duration `key:"max_backoff" default:"30s" min:"1ms" max:"24h" doc:"The longest wait before a retry. Probes of a sink that is down wait at most 3 s."`
+	MaxRetryAfter time.Duration `key:"max_retry_after" default:"15m" min:"0s" max:"168h" doc:"The cap on a sink's 'Retry-After'."`
+	MaxRejections int           `key:"max_rejections" default:"100" min:"0" doc:"This many rejections in a row are taken for a set-up fault, and slow dead-lettering to the pace of probes. '0' turns that off."`
+}
+
+// DeadLetter is the dead_letter section.
+type DeadLetter struct {
+	Topic  string `key:"topic" doc:"Kafka only. By default each source topic has its own, '<topic>.dlq'."`
+	Stream string `key:"stream" doc:"NATS only. By default '<stream>_<durable>_DLQ'."`
+}
+
+// Admin is the admin section.
+type Admin struct {
+	Listen Address `key:"listen" doc:"The address to serve on, or 'off'. By default '127.0.0.1:9797', or no server if another process has that port."`
+}
+
+// Log is the log section.
+type Log struct {
+	Level  string `key:"level" default:"info" oneof:"debug info warn error" doc:"The least severe lines to write."`
+	Format string `key:"format" default:"auto" oneof:"auto text json" doc:"'auto' is text on a terminal and JSON elsewhere."`
+}
+
+func (c *Config) check(p *problems) {
+	if c.Retry.MinBackoff > c.Retry.MaxBackoff {
+		if p.has("retry.max_backoff") && p.has("retry.min_backoff") {
+			p.add("retry.min_backoff", "is above retry.max_backoff; swap them")
+		} else if p.has("retry.max_backoff") {
+			c.Retry.MinBackoff = c.Retry.MaxBackoff
+		} else {
+			c.Retry.MaxBackoff = c.Retry.MinBackoff
+		}
+	}
+	if c.Bucket.Capacity == 0 {
+		threeSeconds := int(min(math.Ceil(3*c.Limit.Rate.PerSecond()), 10_000))
+		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight)
+	}
+	c.Source.checkWith(c, p)
+}
+
+// Settings returns what the core needs to know.
+func (c *Config) Settings() shaper.Settings {
+	s := shaper.Settings{
+		Rate:        c.Limit.Rate,
+		Margin:      c.Limit.Margin,
+		MaxInFlight: c.Limit.MaxInFlight,
+		Capacity:    c.Bucket.Capacity,
+		MaxBytes:    int64(c.Bucket.MaxBytes),
+		Retry:       shaper.RetryPolicy(c.Retry),
+		Grace:       min(c.Sink.timeout()+time.Second, maxGrace),
+	}
+	if key := c.Order.Key.Selector; key != nil {
+		s.OrderKey = key.Select
+	}
+	return s
+}
+
+// maxGrace fits a stop into Kubernetes' default of 30 s, with time left to commit.
+const maxGrace = 22 * time.Second
+
+// OrderKey is a selector, or none.
+type OrderKey struct{ Selector *selector.Selector }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (k *OrderKey) UnmarshalText(text []byte) error {
+	if isWord(text, "none") {
+		return nil
+	}
+	k.Selector = new(selector.Selector)
+	return k.Selector.UnmarshalText(text)
+}

@@ -1,0 +1,51 @@
+package config
+
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// entry is one key of a YAML mapping. The zero entry is a key that is absent.
+type entry struct {
+	name  string
+	line  int
+	value *yaml.Node
+}
+
+// mapping returns a node's entries, and reports whether it is a mapping at all.
+func mapping(node *yaml.Node, p *problems) ([]entry, bool) {
+	if isNull(node) {
+		return nil, true
+	}
+	if node.Kind != yaml.MappingNode {
+		p.addAt(node.Line, "", "expected indented lines of key: value here, with a space after each colon")
+		return nil, false
+	}
+	var entries []entry
+	seen := map[string]int{}
+	for i := 0; i+1 < len(node.Content); i += 2 {
+		key := node.Content[i]
+		e := entry{strings.TrimSpace(key.Value), key.Line, unalias(node.Content[i+1])}
+		folded := strings.ReplaceAll(strings.ToLower(e.name), "-", "_")
+		switch {
+		case key.Tag == "!!merge":
+			p.addAt(e.line, "", "merge keys (<<) are not supported; write the keys out")
+		case seen[folded] != 0:
+			p.addAt(e.line, e.name, "is already set on line %d; keep one", seen[folded])
+		default:
+			seen[folded] = e.line
+			entries = append(entries, e)
+		}
+	}
+	return entries, true
+}
+
+func unalias(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node == nil || node.Tag == "!!null" }

@@ -1,0 +1,174 @@
+package config
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"shaper/internal/selector"
+)
+
+// Source is the source section.
+type Source struct {
+	Kafka *Kafka `key:"kafka" doc:"A new group starts at the earliest offset and reads only committed transactions."`
+	NATS  *NATS  `key:"nats" doc:"JetStream through a durable pull consumer, unless 'core' is set."`
+}
+
+// Kafka is the source.kafka section.
+type Kafka struct {
+	Brokers []Address `key:"brokers" required:"true" example:"[localhost:9092]" doc:"Bootstrap servers, as host:port."`
+	Topics  []string  `key:"topics" required:"true" example:"[orders]" doc:"The topics to read. They must exist."`
+	Group   string    `key:"group" default:"shaper" doc:"The consumer group. Do not share it with other programs, or with another pipeline on the same topics."`
+	TLS     *TLS      `key:"tls" doc:"'true' for TLS with the system's roots, or a section of [TLS keys](#tls)."`
+	SASL    *SASL     `key:"sasl" doc:"Authentication."`
+}
+
+// SASL is the source.kafka.sasl section.
+type SASL struct {
+	Mechanism string `key:"mechanism" required:"true" oneof:"plain scram-sha-256 scram-sha-512" doc:"With 'plain', use TLS too."`
+	Username  string `key:"username" required:"true" doc:"The user."`
+	Password  Secret `key:"password" required:"true" doc:"Its password."`
+}
+
+// NATS is the source.nats section.
+type NATS struct {
+	URL       []Secret      `key:"url" doc:"Servers, such as 'nats://localhost:4222'. Required unless 'embedded' is set."`
+	Embedded  *Embedded     `key:"embedded" doc:"'true', or these keys, to run JetStream inside shaper. It creates 'stream' as a work queue, and syncs every write to disk."`
+	Stream    string        `key:"stream" doc:"The stream to read. By default the one that captures 'subjects', or 'SHAPER' when embedded."`
+	Subjects  []string      `key:"subjects" doc:"The subjects to read, with wildcards. By default all of the stream's. A new embedded stream captures these, or else its name in lower case and everything below it."`
+	Durable   string        `key:"durable" default:"shaper" doc:"The consumer, created if it is missing. An existing one keeps its settings. With 'core', the queue group."`
+	AckWait   time.Duration `key:"ack_wait" default:"10s" min:"100ms" max:"24h" doc:"For a new consumer: how soon after a crash the held messages come back. They are kept alive while shaper runs."`
+	Core      bool          `key:"core" default:"false" doc:"Subscribe to plain NATS. **At most once**: what does not fit in the bucket, or is in it at a stop, is dropped and counted."`
+	CredsFile Path          `key:"creds_file" doc:"A credentials file with a user JWT and its seed."`
+	NKeyFile  Path          `key:"nkey_file" doc:"A file with an NKey seed."`
+	Token     Secret        `key:"token" doc:"An authentication token."`
+	Username  string        `key:"username" doc:"A user, with 'password'."`
+	Password  Secret        `key:"password" doc:"Its password."`
+	TLS       *TLS          `key:"tls" doc:"'true' for TLS with the system's roots, or a section of [TLS keys](#tls)."`
+}
+
+// Embedded is the source.nats.embedded section.
+type Embedded struct {
+	Dir    Path    `key:"dir" default:"shaper-data" doc:"Where the data is kept."`
+	Listen Address `key:"listen" default:"127.0.0.1:4222" doc:"Where producers connect. It must be a loopback address, as the server asks for no credentials."`
+}
+
+func (s *Source) check(p *problems) { p.exactlyOne("kafka", "nats") }
+
+// checkWith covers the keys elsewhere in the file that depend on the source.
+func (s *Source) checkWith(c *Config, p *problems) {
+	dead := c.DeadLetter
+	if s.Kafka != nil {
+		if !p.has("order.key") {
+			c.Order.Key.Selector = &selector.Selector{Kind: selector.Key}
+		}
+		p.refuse("dead_letter.stream", "is for NATS; with Kafka, use dead_letter.topic")
+		if dead.Topic != "" && !kafkaName.MatchString(dead.Topic) {
+			p.add("dead_letter.topic", kafkaNameRule)
+		}
+		for _, topic := range s.Kafka.Topics {
+			if slices.Contains(s.Kafka.Topics, dead.TopicFor(topic)) {
+				p.add("source.kafka.topics", "includes the dead-letter topic of %q, which would be a loop; set dead_letter.topic to another name", topic)
+			}
+		}
+	} else if s.NATS != nil {
+		p.refuse("dead_letter.topic", "is for Kafka; with NATS, use dead_letter.stream")
+		if key := c.Order.Key.Selector; key != nil && key.Kind == selector.Key {
+			p.add("order.key", "NATS messages have no key; use topic (the subject), header.NAME or json.PATH")
+		}
+		if dead.Stream != "" && !natsName.MatchString(dead.Stream) {
+			p.add("dead_letter.stream", natsNameRule)
+		} else if dead.Stream != "" && dead.Stream == s.NATS.Stream {
+			p.add("dead_letter.stream", "is the source stream, which would be a loop; choose another name")
+		}
+	}
+}
+
+// TopicFor returns the dead-letter topic for a source topic.
+func (d DeadLetter) TopicFor(topic string) string { return cmp.Or(d.Topic, topic+".dlq") }
+
+var (
+	kafkaName   = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+	natsName    = regexp.MustCompile(`^[^\s.*>/\\]{1,200}$`)
+	natsSubject = regexp.MustCompile(`^(([^\s.*>]+|\*)\.)*([^\s.*>]+|\*|>)$`)
+)
+
+const (
+	kafkaNameRule = "a topic name has only letters, digits, dots, underscores and hyphens"
+	natsNameRule  = `the name must not contain a space or any of . * > / \`
+)
+
+func (k *Kafka) check(p *problems) {
+	k.Topics = distinct(k.Topics)
+	for _, topic := range k.Topics {
+		if !kafkaName.MatchString(topic) {
+			p.add("topics", "%q: "+kafkaNameRule, topic)
+		}
+	}
+	if slices.Contains(k.Brokers, Off) {
+		p.add("brokers", addressRule)
+	}
+}
+
+func (n *NATS) check(p *problems) {
+	p.exactlyOne("url", "embedded")
+	p.atMostOne("creds_file", "nkey_file", "token", "username")
+	p.together("username", "password")
+	n.Subjects = distinct(n.Subjects)
+	for _, subject := range n.Subjects {
+		if !natsSubject.MatchString(subject) {
+			p.add("subjects", "%q is not a subject; write words joined by dots, such as orders.* or orders.>", subject)
+		}
+	}
+	for _, url := range n.URL {
+		if !validServerURL(url.Reveal()) {
+			p.add("url", "not a server URL; write it like nats://localhost:4222, and percent-encode any special characters in a password")
+		}
+	}
+	for key, name := range map[string]string{"stream": n.Stream, "durable": n.Durable} {
+		if name != "" && !natsName.MatchString(name) {
+			p.add(key, natsNameRule)
+		}
+	}
+	switch {
+	case n.Core:
+		for _, key := range []string{"stream", "ack_wait", "embedded"} {
+			p.refuse(key, "is for JetStream; remove it, or remove core")
+		}
+		if !p.has("subjects") {
+			p.add("", "core needs subjects; add them, such as subjects: [orders.>]")
+		}
+	case n.Embedded != nil:
+		for _, key := range []string{"creds_file", "nkey_file", "token", "username", "tls"} {
+			p.refuse(key, "is for an outside server; remove it, or use url in place of embedded")
+		}
+		n.Stream = cmp.Or(n.Stream, "SHAPER")
+	case !p.has("stream") && !p.has("subjects"):
+		p.add("", "needs stream or subjects; add one, such as stream: ORDERS")
+	}
+}
+
+func (e *Embedded) check(p *problems) {
+	if e.Listen != "" && !e.Listen.Loopback() {
+		p.add("listen", "must be a loopback address such as 127.0.0.1:4222; to take messages from other hosts, run a NATS server and set url")
+	}
+}
+
+func validServerURL(text string) bool {
+	if !strings.Contains(text, "://") {
+		text = "nats://" + text
+	}
+	u, err := parseURL(text)
+	return err == nil && slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme)
+}
+
+// distinct drops repeats and keeps the order.
+func distinct(names []string) []string {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(names, func(name string) bool {
+		defer func() { seen[name] = true }()
+		return seen[name]
+	})
+}

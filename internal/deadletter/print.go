@@ -1,0 +1,80 @@
+package deadletter
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+	"unicode/utf8"
+)
+
+// WriteText writes a letter for a person. Whatever came from the message is
+// quoted, so that it cannot act on the terminal.
+func WriteText(out io.Writer, l Letter) error {
+	_, err := fmt.Fprintf(out, "%s  %s  attempts: %d\n  reason: %s\n  topic:  %s\n",
+		l.FailedAt.Format(time.RFC3339), plain(l.ID), l.Attempts, plain(l.Reason), plain(l.Topic))
+	if err == nil && l.Key != nil {
+		_, err = fmt.Fprintf(out, "  key:    %s\n", preview(l.Key))
+	}
+	if err == nil {
+		_, err = fmt.Fprintf(out, "  value:  %s\n", preview(l.Value))
+	}
+	return err
+}
+
+func plain(text string) string {
+	for _, r := range text {
+		if !strconv.IsPrint(r) || r == utf8.RuneError {
+			return strconv.Quote(text)
+		}
+	}
+	return text
+}
+
+func preview(data []byte) string {
+	const shown = 200
+	switch {
+	case data == nil:
+		return "(null)"
+	case len(data) > shown:
+		return fmt.Sprintf("%s… (%d bytes)", plain(string(data[:shown])), len(data))
+	}
+	return plain(string(data))
+}
+
+// WriteJSON writes a whole letter as one line. Bytes are a string if they are
+// UTF-8, and otherwise an object with base64.
+func WriteJSON(out io.Writer, l Letter) error {
+	type header struct {
+		Name  any `json:"name"`
+		Value any `json:"value"`
+	}
+	headers := make([]header, len(l.Headers))
+	for i, h := range l.Headers {
+		headers[i] = header{lossless([]byte(h.Name)), lossless(h.Value)}
+	}
+	return json.NewEncoder(out).Encode(struct {
+		ID        string    `json:"id"`
+		Topic     string    `json:"topic"`
+		Partition int32     `json:"partition"`
+		Offset    int64     `json:"offset"`
+		Timestamp time.Time `json:"timestamp"`
+		FailedAt  time.Time `json:"failed_at"`
+		Attempts  int       `json:"attempts"`
+		Reason    string    `json:"reason"`
+		Key       any       `json:"key"`
+		Value     any       `json:"value"`
+		Headers   []header  `json:"headers"`
+	}{l.ID, l.Topic, l.Partition, l.Offset, l.Time, l.FailedAt, l.Attempts, l.Reason, lossless(l.Key), lossless(l.Value), headers})
+}
+
+func lossless(data []byte) any {
+	switch {
+	case data == nil:
+		return nil
+	case utf8.Valid(data):
+		return string(data)
+	}
+	return map[string][]byte{"base64": data}
+}

@@ -1,0 +1,189 @@
+// Package history records what a pipeline did, and judges it against the
+// promises. It shares no code with the pipeline, and serves the tests in fake
+// time, the fault runs on real processes and the measurements alike.
+package history
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Attempt is one send that the sink saw.
+type Attempt struct {
+	// Message numbers the message in the order of Produce.
+	Message int
+	// At is when it passed the gate.
+	At time.Time
+	// Delivered means that the sink accepted it.
+	Delivered bool
+}
+
+// History is safe for concurrent use. The zero History is empty.
+type History struct {
+	mu       sync.Mutex
+	messages []message
+	times    []time.Time
+	settled  int
+	repeats  int
+	newest   map[string]int // per key, the highest message delivered
+
+	earlyAcks  []int
+	outOfOrder []int
+}
+
+type message struct {
+	key        string
+	deliveries int32
+	dead       bool
+}
+
+func (m message) settled() bool { return m.deliveries > 0 || m.dead }
+
+// Produce records a new message and returns its number. Messages with the same
+// non-empty key must be delivered in the order of their numbers.
+func (h *History) Produce(key string) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.messages = append(h.messages, message{key: key})
+	return len(h.messages) - 1
+}
+
+// Attempt records a send, in the order in which the sink handled them.
+func (h *History) Attempt(a Attempt) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.times = append(h.times, a.At)
+	if !a.Delivered {
+		return
+	}
+	m := &h.messages[a.Message]
+	if !m.settled() {
+		h.settled++
+	}
+	if m.deliveries++; m.deliveries > 1 {
+		h.repeats++
+		return
+	}
+	if m.key == "" {
+		return
+	}
+	if h.newest == nil {
+		h.newest = map[string]int{}
+	}
+	if a.Message < h.newest[m.key] {
+		h.outOfOrder = append(h.outOfOrder, a.Message)
+	} else {
+		h.newest[m.key] = a.Message
+	}
+}
+
+// DeadLetter records that the dead-letter queue has the message.
+func (h *History) DeadLetter(n int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.messages[n].settled() {
+		h.settled++
+	}
+	h.messages[n].dead = true
+}
+
+// Ack records that the broker was told to forget the message.
+func (h *History) Ack(n int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.messages[n].settled() {
+		h.earlyAcks = append(h.earlyAcks, n)
+	}
+}
+
+// Counts sums a history up.
+type Counts struct {
+	Produced, Attempts, Settled, Repeats int
+}
+
+// Counts returns the totals so far.
+func (h *History) Counts() Counts {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return Counts{Produced: len(h.messages), Attempts: len(h.times), Settled: h.settled, Repeats: h.repeats}
+}
+
+// Times returns when the attempts passed the gate, in order.
+func (h *History) Times() []time.Time {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.SortedFunc(slices.Values(h.times), time.Time.Compare)
+}
+
+// Promises is what a history must keep to.
+type Promises struct {
+	// No window of length Period holds more than Count attempts.
+	Count  int
+	Period time.Duration
+	// The allowances are zero unless a scenario has a reason for more.
+	Repeats, DeadLetters, OutOfOrder int
+}
+
+// The kinds of violation that Check reports.
+var (
+	ErrRate        = errors.New("above the rate")
+	ErrLost        = errors.New("lost")
+	ErrEarlyAck    = errors.New("acknowledged before it was confirmed")
+	ErrOrder       = errors.New("out of order")
+	ErrRepeats     = errors.New("repeated")
+	ErrDeadLetters = errors.New("dead-lettered")
+)
+
+// Check judges a finished history and returns every kind of violation in it.
+func (h *History) Check(p Promises) error {
+	var errs []error
+	if most, from := Busiest(h.Times(), p.Period); most > p.Count {
+		errs = append(errs, fmt.Errorf("%w: %d attempts in the %v from %v, limit %d", ErrRate, most, p.Period, from, p.Count))
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var lost, dead []int
+	for n, m := range h.messages {
+		if !m.settled() {
+			lost = append(lost, n)
+		} else if m.dead {
+			dead = append(dead, n)
+		}
+	}
+	report := func(kind error, messages []int, allowed int) {
+		if len(messages) > allowed {
+			errs = append(errs, fmt.Errorf("%w: %d messages, starting with %v", kind, len(messages), messages[:min(5, len(messages))]))
+		}
+	}
+	report(ErrLost, lost, 0)
+	report(ErrEarlyAck, h.earlyAcks, 0)
+	report(ErrOrder, h.outOfOrder, p.OutOfOrder)
+	report(ErrDeadLetters, dead, p.DeadLetters)
+	if h.repeats > p.Repeats {
+		errs = append(errs, fmt.Errorf("%w: %d deliveries, allowed %d", ErrRepeats, h.repeats, p.Repeats))
+	}
+	return errors.Join(errs...)
+}
+
+// Busiest returns the most of the sorted times that fall in any half-open
+// window of that length, and where that window starts.
+func Busiest(times []time.Time, window time.Duration) (most int, from time.Time) {
+	first := 0
+	for last, t := range times {
+		for t.Sub(times[first]) >= window {
+			first++
+		}
+		if n := last - first + 1; n > most {
+			most, from = n, times[first]
+		}
+	}
+	return most, from
+}
+
+// PerSecond returns the average rate from the first of the sorted times to the last.
+func PerSecond(times []time.Time) float64 {
+	return float64(len(times)-1) / times[len(times)-1].Sub(times[0]).Seconds()
+}

@@ -1,0 +1,166 @@
+package shaper
+
+import (
+	"context"
+	"time"
+)
+
+// leaseRecheck is how often a drain that may not send asks again.
+const leaseRecheck = 50 * time.Millisecond
+
+// drain empties one term's bucket at the rate. One goroutine owns all of its
+// state and never waits on the network.
+type drain struct {
+	*Shaper
+	term    Term
+	bucket  *Bucket
+	line    *line
+	workers *workers
+	price   time.Duration
+	epoch   time.Time
+	idle    bool // every message in the bucket is in flight
+}
+
+func newDrain(s *Shaper, term Term, bucket *Bucket) *drain {
+	return &drain{
+		Shaper: s,
+		term:   term,
+		bucket: bucket,
+		line:   newLine(s.Settings.OrderKey),
+		price:  s.Settings.Rate.Price(s.Settings.Margin),
+		epoch:  time.Now(),
+	}
+}
+
+// now reads only the monotonic clock, so the times that attempts carry are the
+// very ones that the gate reckoned with.
+func (d *drain) now() time.Time { return d.epoch.Add(time.Since(d.epoch)) }
+
+// run drains until ctx is done, then waits for the work in flight.
+func (d *drain) run(ctx context.Context) {
+	// Whoever read before us may have sent a moment ago.
+	d.gate.CloseUntil(d.now().Add(d.price))
+	if wait := d.gate.Due().Sub(d.now()); wait > 5*time.Second {
+		d.Log.Info("the first send waits one interval, so that a restart cannot exceed the rate", "wait", wait.Round(time.Second).String())
+	}
+
+	d.workers = newWorkers(ctx, d.Shaper)
+	defer d.workers.stop()
+
+	// The ticker only wakes the loop; the clock decides what may go.
+	ticker := time.NewTicker(time.Hour)
+	ticker.Stop()
+	defer ticker.Stop()
+	var alarm time.Time // zero while the ticker is stopped
+	for ctx.Err() == nil {
+		if next := d.dispatch(ctx); !next.IsZero() && (alarm.IsZero() || next.Before(alarm)) {
+			alarm = next
+			ticker.Reset(max(alarm.Sub(d.now()), time.Microsecond))
+		}
+		// Messages stay in the channel until the line has nothing new to offer.
+		var intake <-chan *Message
+		if d.line.untried.head == nil {
+			intake = d.bucket.messages
+		}
+		select {
+		case m := <-intake:
+			d.admit(m)
+		case h := <-d.workers.sent:
+			d.workers.sending--
+			d.judge(h, d.now())
+		case h := <-d.workers.stored:
+			d.workers.storeDone()
+			d.judgeStore(h, d.now())
+		case <-ticker.C:
+			ticker.Stop()
+			alarm = time.Time{}
+		case <-ctx.Done():
+		}
+	}
+}
+
+// dispatch sends all that may go now. It returns when to call it again, or the
+// zero time if only a message or a result can change anything.
+func (d *drain) dispatch(ctx context.Context) time.Time {
+	for ctx.Err() == nil {
+		for d.line.untried.head == nil && len(d.bucket.messages) > 0 {
+			d.admit(<-d.bucket.messages)
+		}
+		now := d.now()
+		d.requeue(now)
+		d.idle = d.line.size == d.workers.sending
+		// A free sender comes first, then the price: nothing queues after the gate.
+		// Results come before both, since any of them may call for a hold.
+		if !d.line.ready() || !d.workers.canSend() || len(d.workers.sent) > 0 {
+			return d.orNextRetry(time.Time{})
+		}
+		if opens := later(d.gate.Due(), d.health.heldUntil()); now.Before(opens) {
+			return d.orNextRetry(opens)
+		}
+		if !d.term.Leads(now) {
+			return now.Add(leaseRecheck)
+		}
+		d.send(now)
+	}
+	return time.Time{}
+}
+
+// send passes one message through the gate.
+func (d *drain) send(now time.Time) {
+	probe := d.health.down()
+	if probe {
+		d.health.scheduleProbe(now)
+	}
+	d.gate.Pay(now, d.price+d.health.surcharge(now, d.price))
+	h := d.line.take(probe)
+	h.probe = probe
+	h.attempt = Attempt{Message: h.Message, Number: h.attempt.Number + 1, At: now}
+	d.workers.send(h)
+}
+
+// admit lines up a message from the channel.
+func (d *drain) admit(m *Message) {
+	if d.idle {
+		d.idle = false
+		d.gate.CloseUntil(d.now()) // idleness earns nothing
+	}
+	d.line.add(m)
+}
+
+func (d *drain) admitAll() {
+	for len(d.bucket.messages) > 0 {
+		d.admit(<-d.bucket.messages)
+	}
+}
+
+// requeue moves on the messages whose backoff is over.
+func (d *drain) requeue(now time.Time) {
+	for h := d.line.expired(now); h != nil; h = d.line.expired(now) {
+		if h.letter != nil {
+			d.workers.store(h)
+		} else {
+			d.line.due.push(h)
+		}
+	}
+}
+
+// settle frees the room of a message that has been acknowledged.
+func (d *drain) settle(h *held) {
+	d.line.remove(h)
+	d.bucket.release(h.Message)
+}
+
+// orNextRetry returns the earlier of t, where zero is never, and the next retry.
+func (d *drain) orNextRetry(t time.Time) time.Time {
+	if w := d.line.waiting; len(w) > 0 && (t.IsZero() || w[0].retryAt.Before(t)) {
+		return w[0].retryAt
+	}
+	return t
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

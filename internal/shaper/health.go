@@ -1,0 +1,126 @@
+package shaper
+
+import (
+	"log/slog"
+	"time"
+)
+
+const (
+	// outageStreak unclear failures in a row are taken for an outage.
+	outageStreak = 10
+	// maxProbeWait bounds how long a recovery can go unnoticed.
+	maxProbeWait = 3 * time.Second
+	// After an outage the rate climbs from rampStart of the limit to all of it,
+	// over the length of the outage or maxRamp if that is shorter.
+	rampStart = 0.1
+	maxRamp   = 2 * time.Second
+)
+
+// health is what the drain knows about the sink as a whole. The sink is either
+// up, or down and only probed.
+type health struct {
+	policy RetryPolicy
+	log    *slog.Logger
+
+	lastSuccess time.Time // when the newest successful attempt passed the gate
+	failures    int       // in a row, not counting those blamed on their message
+	rejections  int       // in a row
+
+	downSince time.Time // zero while up
+	probes    int
+	nextProbe time.Time
+	restUntil time.Time // from Retry-After; no success cuts it short
+
+	rampEnd    time.Time
+	rampLength time.Duration
+}
+
+func (h *health) down() bool { return !h.downSince.IsZero() }
+
+// heldUntil returns the time before which the sink must be left alone.
+func (h *health) heldUntil() time.Time {
+	if h.down() && h.nextProbe.After(h.restUntil) {
+		return h.nextProbe
+	}
+	return h.restUntil
+}
+
+// scheduleProbe spaces probes by when they start, so one that hangs does not
+// put off the next.
+func (h *health) scheduleProbe(now time.Time) {
+	h.probes++
+	h.nextProbe = now.Add(h.policy.probeWait(h.probes))
+}
+
+// surcharge returns what the ramp adds to the price of a send.
+func (h *health) surcharge(now time.Time, price time.Duration) time.Duration {
+	left := h.rampEnd.Sub(now)
+	if left <= 0 {
+		return 0
+	}
+	share := 1 - (1-rampStart)*float64(left)/float64(h.rampLength)
+	return time.Duration(min(float64(price)*(1/share-1), float64(left)))
+}
+
+// succeeded records a delivery. One that started before an outage says nothing
+// about its end.
+func (h *health) succeeded(sentAt, now time.Time) {
+	if sentAt.After(h.lastSuccess) {
+		h.lastSuccess = sentAt
+	}
+	if sentAt.Before(h.downSince) {
+		return
+	}
+	h.failures, h.rejections = 0, 0
+	if h.down() {
+		outage := now.Sub(h.downSince)
+		h.downSince = time.Time{}
+		h.rampLength = min(outage, maxRamp)
+		h.rampEnd = now.Add(h.rampLength)
+		h.log.Info("the sink is back; ramping up to the full rate", "after", outage.Round(time.Millisecond).String())
+	}
+}
+
+// failed records a failure. One that is blamed on its message holds nobody
+// else up, unless the sink asks for that.
+func (h *health) failed(result Result, blamed bool, now time.Time) {
+	if result.RetryAfter > 0 {
+		until := now.Add(min(result.RetryAfter, h.policy.MaxRetryAfter))
+		if until.After(h.restUntil) {
+			h.restUntil = until
+		}
+	} else if blamed {
+		return
+	}
+	h.failures++
+	switch {
+	case result.Outcome == Misconfigured:
+		h.log.Error("the sink refuses us; holding all messages until the set-up is fixed", "error", result.Err)
+	case result.Outcome == Unavailable || result.RetryAfter > 0 || h.failures >= outageStreak:
+		h.log.Warn("the sink is unavailable; holding all messages and probing", "error", result.Err)
+	default:
+		return
+	}
+	h.goDown(now)
+}
+
+// rejected records a rejection, and reports whether to believe it. After a long
+// run of them the fault is more likely the sink's, and only probes are believed.
+func (h *health) rejected(result Result, probe bool, now time.Time) bool {
+	h.rejections++
+	limit := h.policy.MaxRejections
+	if limit == 0 || h.rejections < limit {
+		return true
+	}
+	h.log.Error("the sink rejects every message, which looks like a set-up fault; dead-lettering only at the pace of probes",
+		"in_a_row", h.rejections, "error", result.Err)
+	h.goDown(now)
+	return probe || h.rejections == limit
+}
+
+func (h *health) goDown(now time.Time) {
+	if !h.down() {
+		h.downSince, h.probes = now, 0
+		h.scheduleProbe(now)
+	}
+}

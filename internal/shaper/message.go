@@ -1,0 +1,64 @@
+package shaper
+
+import (
+	"strings"
+	"time"
+)
+
+// Message is one unit of work. It does not change once it is in the bucket.
+type Message struct {
+	// ID is the same on every delivery of the message.
+	ID string
+	// Topic is the Kafka topic or the NATS subject.
+	Topic     string
+	Partition int32
+	// Offset is the Kafka offset or the JetStream sequence.
+	Offset  int64
+	Time    time.Time
+	Key     []byte
+	Value   []byte // nil for a tombstone
+	Headers []Header
+	Receipt Receipt
+}
+
+// None is the Partition or Offset of a message whose broker has no such thing.
+const None = -1
+
+// Header is a message header. Names may repeat, and both parts may be binary.
+type Header struct {
+	Name  string
+	Value []byte
+}
+
+// Receipt is a source's handle on a message.
+type Receipt interface {
+	// Ack tells the source that the sink or the dead-letter queue has confirmed
+	// the message. It is called at most once, from any goroutine.
+	Ack()
+}
+
+// Header returns the value of the last header with that name. An exact match
+// wins over one in other letter case.
+func (m *Message) Header(name string) (value []byte, found bool) {
+	for i := len(m.Headers) - 1; i >= 0; i-- {
+		h := m.Headers[i]
+		if h.Name == name {
+			return h.Value, true
+		}
+		if !found && strings.EqualFold(h.Name, name) {
+			value, found = h.Value, true
+		}
+	}
+	return value, found
+}
+
+// size is what the message counts against the bucket's byte budget.
+func (m *Message) size() int64 {
+	// A record of countless empty headers still takes memory.
+	const headerOverhead = 40
+	n := len(m.Key) + len(m.Value)
+	for _, h := range m.Headers {
+		n += headerOverhead + len(h.Name) + len(h.Value)
+	}
+	return int64(n)
+}

@@ -1,0 +1,65 @@
+package shaper
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"sync/atomic"
+	"time"
+)
+
+// Source is a broker to read from.
+type Source interface {
+	// Next blocks until this process may read, and returns that right.
+	// After an error it is called again, with backoff.
+	Next(ctx context.Context) (Term, error)
+}
+
+// Term is one unbroken stretch of the right to read: a generation of a Kafka
+// group, or one tenure of a NATS lease. Each term gets a new bucket, so a
+// rebalance and a shutdown take the same path, and no message outlives the
+// term that fetched it.
+type Term interface {
+	// Fill puts messages in the bucket until ctx is done or the term ends.
+	Fill(ctx context.Context, bucket *Bucket) error
+	// Leads reports whether no other process can have taken over by now.
+	// It must not block.
+	Leads(now time.Time) bool
+	// Close saves the acknowledgements and hands back all other messages.
+	// It is called once Fill has returned and no send is in flight.
+	Close() error
+}
+
+// SetupError marks a source's error as one that waiting will not cure, such as
+// a misspelt topic. Before the first term it ends Run. Later it is retried,
+// because a set-up that has worked may come back.
+type SetupError struct{ Err error }
+
+func (e SetupError) Error() string { return e.Err.Error() }
+func (e SetupError) Unwrap() error { return e.Err }
+
+// Lease implements Term.Leads for a source that renews its right to read.
+// The zero Lease has expired.
+type Lease struct {
+	until atomic.Pointer[time.Time]
+}
+
+// Extend makes the lease good until t. Count t from when the renewal was
+// requested: the reply may have been delayed for any time.
+func (l *Lease) Extend(t time.Time) { l.until.Store(&t) }
+
+// Leads reports whether the lease is good at now.
+func (l *Lease) Leads(now time.Time) bool {
+	until := l.until.Load()
+	return until != nil && now.Before(*until)
+}
+
+// IsTLSError reports whether one side of a connection refused the other's TLS
+// settings, which no amount of waiting cures.
+func IsTLSError(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	alert, isNetwork := errors.AsType[*net.OpError](err)
+	return untrusted || notTLS || isNetwork && alert.Op == "remote error"
+}

@@ -1,0 +1,28 @@
+package shaper
+
+import (
+	"log/slog"
+	"sync/atomic"
+)
+
+// Stats counts what has happened since the process started.
+type Stats struct {
+	Attempts     atomic.Int64
+	Delivered    atomic.Int64
+	DeadLettered atomic.Int64
+	// Dropped counts messages that an at-most-once source could not keep.
+	Dropped atomic.Int64
+	// Expired counts messages that the broker deleted before they were read.
+	Expired atomic.Int64
+}
+
+// LogValue implements slog.LogValuer.
+func (s *Stats) LogValue() slog.Value {
+	return slog.GroupValue(
+		slog.Int64("attempts", s.Attempts.Load()),
+		slog.Int64("delivered", s.Delivered.Load()),
+		slog.Int64("dead_lettered", s.DeadLettered.Load()),
+		slog.Int64("dropped", s.Dropped.Load()),
+		slog.Int64("expired", s.Expired.Load()),
+	)
+}

@@ -1,0 +1,113 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+
+	"shaper/internal/deadletter"
+	"shaper/internal/shaper"
+)
+
+const (
+	// turn is how many records a partition gives before the next has its go.
+	turn = 32
+	// maxInflaters bounds the compressed batches that stay open between turns,
+	// since each holds a decompressor's window.
+	maxInflaters = 8
+)
+
+// feeder decodes fetched batches into the bucket, taking the partitions in turn.
+type feeder struct {
+	*term
+	bucket    *shaper.Bucket
+	inflaters int
+}
+
+func (f *feeder) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		moved := false
+		for _, p := range f.partitions {
+			if p.bytes.Load() > 0 && !p.broken && !p.progress.full() {
+				moved = f.feed(ctx, p) || moved
+			}
+		}
+		if !moved {
+			select {
+			case <-f.buffer.filled:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// feed gives a partition its turn, and reports whether it could use it.
+func (f *feeder) feed(ctx context.Context, p *partition) bool {
+	left := int32(turn)
+	for left > 0 && ctx.Err() == nil && (p.reading != nil || f.open(p, left)) {
+		r, err := p.reading.next()
+		if r != nil {
+			err = f.put(ctx, p, r)
+		}
+		if err != nil && ctx.Err() == nil {
+			// Skipping it would lose messages, and failing would stop the other partitions.
+			f.log.Error("a partition has stopped at a record that cannot be read; to skip it, stop shaper and move the group's offset",
+				"topic", p.topic, "partition", p.index, "error", err)
+			p.broken = true
+			f.close(p)
+			break
+		}
+		if left--; err == nil && p.reading.left == 0 {
+			p.progress.passed(p.reading.end)
+			f.close(p)
+		}
+	}
+	return left < turn
+}
+
+// open starts a partition's next batch, if it will end within this turn or may
+// stay open beyond it. Only a turn's first batch may, so that partitions which
+// wait for an inflater get the one that has just been freed.
+func (f *feeder) open(p *partition, left int32) bool {
+	b, ok := p.pop(func(b *batch) bool {
+		return b.Count <= left || b.Attributes.Compression() == 0 || left == turn && f.inflaters < maxInflaters
+	})
+	if !ok {
+		return false
+	}
+	if b.restart {
+		p.progress.restart(b.end)
+	}
+	if p.reading = openBatch(b); p.reading.inflater != nil {
+		f.inflaters++
+	}
+	return true
+}
+
+func (f *feeder) close(p *partition) {
+	if p.reading.close(); p.reading.inflater != nil {
+		f.inflaters--
+	}
+	p.account(-p.reading.size())
+	p.reading = nil
+	if p.bytes.Load() < maxShare {
+		f.buffer.drained.raise()
+	}
+}
+
+func (f *feeder) put(ctx context.Context, p *partition, r *record) error {
+	if !p.progress.take(r) {
+		return nil
+	}
+	r.locate(p.partitionID)
+	if !p.replay {
+		return f.bucket.Put(ctx, &r.Message)
+	}
+	letter, err := f.ownLetter(r)
+	if errors.Is(err, deadletter.ErrForeign) {
+		r.Ack()
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return f.bucket.Put(ctx, letter.Message)
+}

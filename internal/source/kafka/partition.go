@@ -1,0 +1,91 @@
+package kafka
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// buffer accounts for the batches between the fetcher and the feeder.
+type buffer struct {
+	bytes   atomic.Int64
+	filled  signal // the feeder may have work
+	drained signal // the fetcher may have room
+}
+
+func newBuffer() *buffer { return &buffer{filled: make(signal, 1), drained: make(signal, 1)} }
+
+// signal wakes one goroutine. Raising it never blocks.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// partition is one partition's state for a term.
+type partition struct {
+	partitionID
+	progress *progress
+	buffer   *buffer
+	// A dead-letter partition is read only up to limit, to replay it.
+	replay bool
+	limit  int64
+
+	// The fetcher owns these.
+	position int64 // the next offset to fetch; negative until known
+	lost     bool  // position is outside the log
+	behind   bool  // the broker has more
+	fetching bool
+	retryAt  time.Time
+
+	// The feeder owns these.
+	reading *recordReader
+	broken  bool
+
+	mu      sync.Mutex
+	batches []batch
+	bytes   atomic.Int64 // of batches and reading
+}
+
+func newPartition(id partitionID, resume commit, b *buffer) *partition {
+	return &partition{
+		partitionID: id,
+		progress:    newProgress(resume, b.filled.raise),
+		buffer:      b,
+		limit:       math.MaxInt64,
+		position:    resume.offset,
+		lost:        resume.offset < 0,
+	}
+}
+
+// push queues a fetched batch, and moves the position past it.
+func (p *partition) push(b batch) {
+	p.position = b.end
+	p.mu.Lock()
+	p.batches = append(p.batches, b)
+	p.mu.Unlock()
+	p.account(b.size())
+	p.buffer.filled.raise()
+}
+
+// pop returns the oldest batch, if there is one and accept agrees.
+func (p *partition) pop(accept func(*batch) bool) (batch, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.batches) == 0 || !accept(&p.batches[0]) {
+		return batch{}, false
+	}
+	b := p.batches[0]
+	p.batches[0] = batch{}
+	p.batches = p.batches[1:]
+	return b, true
+}
+
+func (p *partition) account(bytes int) {
+	p.bytes.Add(int64(bytes))
+	p.buffer.bytes.Add(int64(bytes))
+}

@@ -1,0 +1,182 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+
+	"shaper/internal/shaper"
+)
+
+// watchInterval is how often a term looks for new partitions and for replays.
+const watchInterval = time.Second
+
+// term implements shaper.Term for one generation of the group.
+type term struct {
+	*Broker
+	shaper.Lease
+	generation *kafka.Generation
+	ended      chan struct{} // closed when the generation is over
+	release    func()        // lets the group go on to the next generation
+
+	owned      map[string][]int
+	replays    offsets // how far each dead-letter partition is to be replayed
+	partitions []*partition
+	buffer     *buffer
+
+	stopUpkeep context.CancelFunc
+	upkeep     sync.WaitGroup // heartbeats and commits, which go on until Close
+}
+
+func newTerm(b *Broker, generation *kafka.Generation) *term {
+	released := make(chan struct{})
+	t := &term{
+		Broker:     b,
+		generation: generation,
+		ended:      make(chan struct{}),
+		release:    func() { close(released) },
+		owned:      map[string][]int{},
+		buffer:     newBuffer(),
+	}
+	for topic, assigned := range generation.Assignments {
+		for _, a := range assigned {
+			t.owned[topic] = append(t.owned[topic], a.ID)
+		}
+	}
+	// The group does not rejoin until this returns, which leaves us time to
+	// finish the sends in flight and commit them.
+	generation.Start(func(ctx context.Context) {
+		defer close(t.ended)
+		select {
+		case <-ctx.Done():
+		case <-released:
+		}
+	})
+	generation.Start(func(context.Context) { <-released })
+	return t
+}
+
+// open finds out where each partition resumes.
+func (t *term) open(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var dead map[string][]int
+	var commits map[partitionID]commit
+	err := retry(ctx, func() (err error) {
+		if dead, t.replays, err = t.replayRequests(ctx, t.ownedTopics()); err != nil {
+			return err
+		}
+		all := maps.Clone(t.owned)
+		maps.Copy(all, dead)
+		commits, err = t.committed(ctx, t.config.Group, all)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for id, resume := range commits {
+		p := newPartition(id, resume, t.buffer)
+		if _, p.replay = dead[id.topic]; p.replay {
+			if p.limit = t.replays[id]; p.limit == 0 && resume.offset < 0 {
+				continue // never replayed
+			}
+		}
+		t.partitions = append(t.partitions, p)
+	}
+	var upkeep context.Context
+	upkeep, t.stopUpkeep = context.WithCancel(context.WithoutCancel(ctx))
+	t.upkeep.Go(func() { t.keepLease(upkeep) })
+	t.upkeep.Go(func() { t.keepCommitting(upkeep) })
+	return nil
+}
+
+func (t *term) ownedTopics() []string { return slices.Collect(maps.Keys(t.owned)) }
+
+// Fill implements shaper.Term.
+func (t *term) Fill(ctx context.Context, bucket *shaper.Bucket) error {
+	ctx, end := context.WithCancel(ctx)
+	var (
+		running  sync.WaitGroup
+		fetchErr error
+	)
+	running.Go(func() {
+		defer end()
+		fetchErr = newFetcher(t).run(ctx)
+	})
+	running.Go(func() { (&feeder{term: t, bucket: bucket}).run(ctx) })
+	err := t.watch(ctx)
+	end()
+	running.Wait()
+	return errors.Join(err, fetchErr)
+}
+
+// watch returns when the term should end: with the generation, or because what
+// there is to read has changed. kafka-go's own watcher would create a topic that
+// is missing, and misses partitions added while the group is joining.
+func (t *term) watch(ctx context.Context) error {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-t.ended:
+			return nil
+		case <-ticker.C:
+		}
+		topics, err := t.sourceTopics(ctx)
+		if errors.Is(err, errNoTopic) {
+			return err
+		}
+		for _, topic := range topics {
+			if owned := len(t.owned[topic.Name]); owned > 0 && len(topic.Partitions) > owned {
+				t.log.Info("a topic has new partitions", "topic", topic.Name, "partitions", len(topic.Partitions))
+				return nil
+			}
+		}
+		if t.replayRequested(ctx) {
+			t.log.Info("replaying dead letters")
+			return nil
+		}
+	}
+}
+
+func (t *term) replayRequested(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, watchInterval)
+	defer cancel()
+	_, replays, _ := t.replayRequests(ctx, t.ownedTopics()) // on an error, the next tick asks again
+	for id, limit := range replays {
+		if limit > t.replays[id] {
+			return true
+		}
+	}
+	return false
+}
+
+// keepLease sends heartbeats of our own, since the group hides the results of
+// its own and stops them while the last sends of a term finish.
+func (t *term) keepLease(ctx context.Context) {
+	for alive := true; alive; {
+		sent, wait := time.Now(), 2*heartbeatInterval
+		if t.heartbeat(ctx, t.generation) == nil {
+			t.Extend(sent.Add(leaseLength))
+		} else {
+			wait = heartbeatInterval / 2
+		}
+		alive = shaper.Sleep(ctx, wait)
+	}
+}
+
+// Close implements shaper.Term.
+func (t *term) Close() error {
+	t.stopUpkeep()
+	t.upkeep.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), lastCommitTimeout)
+	defer cancel()
+	return retry(ctx, func() error { return t.commitProgress(ctx, false) })
+}

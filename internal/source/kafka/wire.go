@@ -1,0 +1,155 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/fetch"
+	"github.com/segmentio/kafka-go/protocol/heartbeat"
+)
+
+// Two requests need more than kafka-go's types give. Both go through its
+// Transport as a protocol.RawExchanger.
+
+// rawFetch is a fetch whose records stay as the broker sent them. kafka-go would
+// inflate the whole response at once, however large that is, and would drop the
+// last offset of each batch, without which a compacted tail is fetched for ever.
+type rawFetch struct {
+	*fetch.Request
+	version int16
+}
+
+// fetchResponse is fetch.Response with bytes in place of decoded records.
+type fetchResponse struct {
+	ThrottleTimeMs int32 `kafka:"min=v4,max=v11"`
+	ErrorCode      int16 `kafka:"min=v7,max=v11"`
+	SessionID      int32 `kafka:"min=v7,max=v11"`
+	Topics         []struct {
+		Topic      string             `kafka:"min=v4,max=v11"`
+		Partitions []fetchedPartition `kafka:"min=v4,max=v11"`
+	} `kafka:"min=v4,max=v11"`
+}
+
+type fetchedPartition struct {
+	Partition            int32                       `kafka:"min=v4,max=v11"`
+	ErrorCode            int16                       `kafka:"min=v4,max=v11"`
+	HighWatermark        int64                       `kafka:"min=v4,max=v11"`
+	LastStableOffset     int64                       `kafka:"min=v4,max=v11"`
+	LogStartOffset       int64                       `kafka:"min=v5,max=v11"`
+	AbortedTransactions  []fetch.ResponseTransaction `kafka:"min=v4,max=v11"`
+	PreferredReadReplica int32                       `kafka:"min=v11,max=v11"`
+	Records              []byte                      `kafka:"min=v4,max=v11"`
+}
+
+func (*fetchResponse) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive,staticcheck // kafka-go's name
+
+func (r *rawFetch) Required(versions map[protocol.ApiKey]int16) bool {
+	r.version = versions[protocol.Fetch]
+	return true
+}
+
+func (r *rawFetch) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
+	if r.version < 4 {
+		return nil, errors.New("the broker is older than Kafka 0.11")
+	}
+	if err := protocol.WriteRequest(conn, r.version, 0, clientID, r.Request); err != nil {
+		return nil, err
+	}
+	var header struct{ Size, CorrelationID int32 }
+	if err := binary.Read(conn, binary.BigEndian, &header); err != nil {
+		return nil, err
+	}
+	if header.CorrelationID != 0 || header.Size < 4 || header.Size > maxRecordBytes {
+		return nil, fmt.Errorf("refusing a fetch response of %d bytes with id %d", header.Size, header.CorrelationID)
+	}
+	body := make([]byte, header.Size-4)
+	if _, err := io.ReadFull(conn, body); err != nil {
+		return nil, err
+	}
+	response := new(fetchResponse)
+	return response, protocol.Unmarshal(body, r.version, response)
+}
+
+// want is where to fetch a partition from.
+type want struct {
+	partitionID
+	offset int64
+}
+
+// fetch asks one broker for records, read-committed. All partitions must have
+// the same leader; those that come first have the first claim on the response.
+func (b *Broker) fetch(ctx context.Context, wants []want, partitionBytes int32, wait time.Duration) (map[partitionID]fetchedPartition, error) {
+	request := &fetch.Request{
+		ReplicaID:      -1,
+		MaxWaitTime:    int32(wait.Milliseconds()), //nolint:gosec // seconds at most
+		MinBytes:       1,
+		MaxBytes:       responseBytes,
+		IsolationLevel: int8(kafka.ReadCommitted),
+		SessionEpoch:   -1,
+	}
+	for _, w := range wants {
+		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != w.topic {
+			request.Topics = append(request.Topics, fetch.RequestTopic{Topic: w.topic})
+		}
+		topic := &request.Topics[len(request.Topics)-1]
+		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
+			Partition: w.index, CurrentLeaderEpoch: -1, FetchOffset: w.offset, LogStartOffset: -1, PartitionMaxBytes: partitionBytes,
+		})
+	}
+	// Without a deadline the socket would have none.
+	ctx, cancel := context.WithTimeout(ctx, wait+requestTimeout)
+	defer cancel()
+	message, err := b.transport.RoundTrip(ctx, b.client.Addr, &rawFetch{Request: request})
+	if err != nil {
+		return nil, err
+	}
+	response := message.(*fetchResponse)
+	if response.ErrorCode != 0 {
+		return nil, kafka.Error(response.ErrorCode)
+	}
+	fetched := map[partitionID]fetchedPartition{}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			fetched[partitionID{topic.Topic, p.Partition}] = p
+		}
+	}
+	return fetched, nil
+}
+
+// groupHeartbeat is a heartbeat that goes to the group's coordinator.
+// kafka-go's Client sends one to any broker.
+type groupHeartbeat struct {
+	*heartbeat.Request
+	version int16
+}
+
+func (r *groupHeartbeat) Group() string { return r.GroupID }
+
+func (r *groupHeartbeat) Required(versions map[protocol.ApiKey]int16) bool {
+	r.version = versions[protocol.Heartbeat]
+	return true
+}
+
+func (r *groupHeartbeat) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
+	return protocol.RoundTrip(conn, r.version, 0, clientID, r.Request)
+}
+
+func (b *Broker) heartbeat(ctx context.Context, g *kafka.Generation) error {
+	ctx, cancel := context.WithTimeout(ctx, leaseLength/3)
+	defer cancel()
+	request := &heartbeat.Request{GroupID: g.GroupID, GenerationID: g.ID, MemberID: g.MemberID}
+	message, err := b.transport.RoundTrip(ctx, b.client.Addr, &groupHeartbeat{Request: request})
+	if err != nil {
+		return err
+	}
+	if code := message.(*heartbeat.Response).ErrorCode; code != 0 {
+		return kafka.Error(code)
+	}
+	return nil
+}

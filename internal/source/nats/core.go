@@ -1,0 +1,102 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+
+	"shaper/internal/shaper"
+)
+
+// subscriber implements shaper.Term for plain NATS. The server keeps no backlog,
+// so what does not fit in the bucket is dropped.
+type subscriber struct {
+	*Broker
+	subscriptions []*nats.Subscription
+	overrun       int          // dropped by the client before we saw them, and counted
+	unsent        atomic.Int64 // in the bucket
+}
+
+// Leads implements shaper.Term. The queue group shares the messages out.
+func (*subscriber) Leads(time.Time) bool { return true }
+
+// Fill implements shaper.Term.
+func (s *subscriber) Fill(ctx context.Context, bucket *shaper.Bucket) error {
+	for _, subject := range s.config.Subjects {
+		subscription, err := s.conn.QueueSubscribe(subject, s.config.Durable, func(msg *nats.Msg) { s.receive(msg, bucket) })
+		if err != nil {
+			return err
+		}
+		s.subscriptions = append(s.subscriptions, subscription)
+		if err := subscription.SetPendingLimits(1<<16, max(8<<20, 2*int(s.conn.MaxPayload()))); err != nil {
+			return err
+		}
+	}
+	if err := s.conn.FlushTimeout(requestTimeout); err != nil {
+		return err
+	}
+	s.log.Info("subscribed to plain NATS; delivery is at most once", "subjects", s.config.Subjects, "queue", s.config.Durable)
+	ctx, end := context.WithCancel(ctx)
+	replaying := make(chan struct{})
+	go func() {
+		defer close(replaying)
+		s.replayWhenAsked(ctx, bucket)
+	}()
+	for shaper.Sleep(ctx, time.Second) && !s.conn.IsClosed() {
+		s.countOverrun()
+	}
+	end()
+	<-replaying
+	return s.conn.LastError()
+}
+
+// A wide wildcard would otherwise feed us our own dead letters and requests.
+var ownSubjects = []string{deadSubjectRoot, "$JS.", nats.InboxPrefix}
+
+func (s *subscriber) receive(msg *nats.Msg, bucket *shaper.Bucket) {
+	if slices.ContainsFunc(ownSubjects, func(prefix string) bool { return strings.HasPrefix(msg.Subject, prefix) }) {
+		return
+	}
+	m := toMessage(msg.Subject, msg.Header, msg.Data)
+	m.ID, m.Time, m.Receipt = nuid.Next(), time.Now(), s
+	if s.unsent.Add(1); !bucket.TryPut(&m) {
+		s.unsent.Add(-1)
+		s.drop(1)
+	}
+}
+
+// Ack implements shaper.Receipt for all of the messages.
+func (s *subscriber) Ack() { s.unsent.Add(-1) }
+
+func (s *subscriber) drop(n int64) {
+	if n > 0 {
+		s.quiet.Warn("dropping messages, as plain NATS keeps no backlog; a JetStream stream would", "dropped_in_all", s.stats.Dropped.Add(n))
+	}
+}
+
+func (s *subscriber) countOverrun() {
+	total := 0
+	for _, subscription := range s.subscriptions {
+		n, _ := subscription.Dropped() // 0 once closed
+		total += n
+	}
+	s.drop(int64(total - s.overrun))
+	s.overrun = max(s.overrun, total)
+}
+
+// Close implements shaper.Term.
+func (s *subscriber) Close() error {
+	s.countOverrun()
+	var errs []error
+	for _, subscription := range s.subscriptions {
+		errs = append(errs, subscription.Unsubscribe())
+	}
+	s.stats.Dropped.Add(s.unsent.Load())
+	return errors.Join(errs...)
+}

@@ -1,0 +1,118 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"shaper/internal/shaper"
+)
+
+// What we tell the server about a delivery, on its reply subject.
+var (
+	ackDone       = []byte("+ACK")
+	ackInProgress = []byte("+WPI")
+	ackHandBack   = []byte("-NAK")
+)
+
+// delivery is a JetStream message that we have not settled.
+type delivery struct {
+	shaper.Message
+	holding  *holding
+	sequence uint64
+	reply    string
+	touched  time.Time // when the server last restarted its ack_wait
+}
+
+// holding is the deliveries between their arrival and their acknowledgement.
+// The server's ack_wait runs while they wait in the bucket, so it keeps them alive.
+type holding struct {
+	conn *nats.Conn
+
+	mu         sync.Mutex
+	bySequence map[uint64]*delivery
+	lastAck    string // a reply subject
+}
+
+// add returns nil for a message that is held already.
+func (h *holding) add(msg *nats.Msg, meta *nats.MsgMetadata) *delivery {
+	sequence := meta.Sequence.Stream
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.bySequence[sequence] != nil {
+		return nil // acknowledging either copy settles both
+	}
+	d := &delivery{Message: toMessage(msg.Subject, msg.Header, msg.Data), holding: h, sequence: sequence, reply: msg.Reply, touched: time.Now()}
+	// The timestamp tells this stream from an earlier one of the same name.
+	d.ID = meta.Stream + ":" + strconv.FormatUint(sequence, 10) + ":" + strconv.FormatInt(meta.Timestamp.UnixMilli(), 10)
+	d.Offset, d.Time, d.Receipt = int64(sequence), meta.Timestamp, d //nolint:gosec // no stream gets that far
+	h.bySequence[sequence] = d
+	return d
+}
+
+// Ack implements shaper.Receipt. One that is lost only causes a repeat.
+func (d *delivery) Ack() {
+	h := d.holding
+	_ = h.conn.Publish(d.reply, ackDone)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.bySequence, d.sequence)
+	h.lastAck = d.reply
+}
+
+func (h *holding) count() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.bySequence)
+}
+
+// keepAlive renews each delivery once a third of ackWait has gone.
+func (h *holding) keepAlive(ctx context.Context, ackWait time.Duration) {
+	for shaper.Sleep(ctx, ackWait/6) {
+		if !h.conn.IsConnected() {
+			continue // they would only fill the reconnect buffer
+		}
+		var stale []string
+		now := time.Now()
+		h.mu.Lock()
+		for _, d := range h.bySequence {
+			if now.Sub(d.touched) >= ackWait/3 {
+				stale, d.touched = append(stale, d.reply), now
+			}
+		}
+		h.mu.Unlock()
+		for _, reply := range stale {
+			_ = h.conn.Publish(reply, ackInProgress) // at worst it comes again, and add merges it
+		}
+	}
+}
+
+// handBack returns all deliveries to the server, oldest first, and waits until
+// it has dealt with every acknowledgement.
+func (h *holding) handBack() (span, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var back span
+	for _, sequence := range slices.Sorted(maps.Keys(h.bySequence)) {
+		if back.Count++; back.First == 0 {
+			back.First = sequence
+		}
+		_ = h.conn.Publish(h.bySequence[sequence].reply, ackHandBack) // or else ack_wait does it
+	}
+	if h.lastAck == "" {
+		_ = h.conn.FlushTimeout(closeTimeout) // as above
+		return back, nil
+	}
+	// The server takes these in order, so the answer to one covers all before it.
+	if _, err := h.conn.Request(h.lastAck, ackDone, closeTimeout); err != nil && !errors.Is(err, nats.ErrNoResponders) {
+		return back, fmt.Errorf("NATS did not confirm: %w", err)
+	}
+	return back, nil
+}

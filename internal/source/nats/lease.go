@@ -1,0 +1,187 @@
+package nats
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"shaper/internal/shaper"
+)
+
+// The holder rewrites the lease often, and sends only within leaseLength of
+// asking for a write that succeeded. Another process takes over once it has
+// watched one revision stand for takeoverWait. Neither trusts the other's clock.
+const (
+	leaseBucket   = "shaper"
+	leaseVersion  = 1
+	renewInterval = 1500 * time.Millisecond
+	leaseLength   = 6 * time.Second
+	takeoverWait  = 8 * time.Second
+	leasePoll     = 250 * time.Millisecond
+)
+
+// leaseRecord is the stored value.
+type leaseRecord struct {
+	Version int    `json:"version"`
+	Holder  string `json:"holder,omitempty"` // empty once released
+	// Embedded means that the holder ran the server, so cannot outlive it.
+	Embedded bool `json:"embedded,omitempty"`
+	// HandedBack is what the last holder had fetched but not sent when it stopped.
+	HandedBack span `json:"handed_back,omitzero"`
+}
+
+// span is Count messages, the oldest of which has the sequence First.
+type span struct {
+	First uint64 `json:"first"`
+	Count uint64 `json:"count"`
+}
+
+// lease is the right to read one consumer.
+type lease struct {
+	shaper.Lease
+	store     jetstream.KeyValue
+	key       string
+	mine      leaseRecord
+	inherited span
+	revision  uint64
+
+	lost     chan struct{}
+	stop     context.CancelFunc
+	renewing sync.WaitGroup
+}
+
+// acquireLease stands by until the lease is ours.
+func (b *Broker) acquireLease(ctx context.Context, replicas int) (*lease, error) {
+	store, err := b.js.KeyValue(ctx, leaseBucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		store, err = b.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
+			Bucket: leaseBucket, Description: "which shaper reads each consumer", Replicas: replicas,
+			MaxBytes: 8 << 20, // some accounts insist on a limit
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the key-value bucket %q, which holds the lease: %w", leaseBucket, err)
+	}
+	l := &lease{
+		store: store,
+		key:   "lease." + keyToken(b.stream) + "." + keyToken(b.config.Durable),
+		mine:  leaseRecord{Version: leaseVersion, Holder: b.id, Embedded: b.embedded != nil},
+		lost:  make(chan struct{}),
+	}
+	if err := l.await(ctx, func() {
+		b.log.Info("standing by: another shaper holds the lease, or did until it crashed", "stream", b.stream, "consumer", b.config.Durable)
+	}); err != nil {
+		return nil, fmt.Errorf("the lease in the key-value bucket %q: %w", leaseBucket, err)
+	}
+	var renewal context.Context
+	renewal, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	l.renewing.Go(func() { l.keep(renewal, b) })
+	return l, nil
+}
+
+// keyToken fits any stream or consumer name into a key.
+func keyToken(name string) string { return base64.RawURLEncoding.EncodeToString([]byte(name)) }
+
+func (l *lease) await(ctx context.Context, onStandby func()) error {
+	standBy := sync.OnceFunc(onStandby)
+	var since time.Time
+	for {
+		record, revision, err := l.read(ctx)
+		if err != nil {
+			return err
+		}
+		if since.IsZero() || revision != l.revision {
+			l.revision, since = revision, time.Now()
+		}
+		free := record.Holder == "" || record.Holder == l.mine.Holder || record.Embedded && l.mine.Embedded
+		if free || time.Since(since) >= takeoverWait {
+			l.inherited = record.HandedBack
+			if err := l.renew(ctx); !errors.Is(err, jetstream.ErrKeyRevisionMismatch) {
+				return err
+			}
+		}
+		if standBy(); !shaper.Sleep(ctx, leasePoll) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (l *lease) read(ctx context.Context) (record leaseRecord, revision uint64, err error) {
+	entry, err := l.store.Get(ctx, l.key)
+	if errors.Is(err, jetstream.ErrKeyNotFound) {
+		return record, 0, nil
+	} else if err != nil {
+		return record, 0, err
+	}
+	if json.Unmarshal(entry.Value(), &record) != nil {
+		record = leaseRecord{Holder: "unknown"} // wait it out like any other
+	}
+	return record, entry.Revision(), nil
+}
+
+func (l *lease) renew(ctx context.Context) error {
+	asked := time.Now()
+	err := l.write(ctx, l.mine)
+	if err == nil {
+		l.Extend(asked.Add(leaseLength))
+	}
+	return err
+}
+
+// write succeeds only if nobody has written since l.revision.
+func (l *lease) write(ctx context.Context, record leaseRecord) error {
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+	defer cancel()
+	value, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	var revision uint64
+	if l.revision == 0 {
+		if revision, err = l.store.Create(ctx, l.key, value); errors.Is(err, jetstream.ErrKeyExists) {
+			err = jetstream.ErrKeyRevisionMismatch
+		}
+	} else {
+		revision, err = l.store.Update(ctx, l.key, value, l.revision)
+	}
+	if err == nil {
+		l.revision = revision
+	}
+	return err
+}
+
+// keep renews the lease until it is lost or ctx is done.
+func (l *lease) keep(ctx context.Context, b *Broker) {
+	for wait := renewInterval; shaper.Sleep(ctx, wait); {
+		// A write that was cut short would leave us without its revision.
+		err := l.renew(context.WithoutCancel(ctx))
+		if wait = renewInterval; err == nil {
+			continue
+		}
+		wait = leasePoll
+		record, revision, readErr := l.read(ctx)
+		switch {
+		case readErr == nil && record.Holder == l.mine.Holder:
+			l.revision = revision // a write of ours went through, and its reply was lost
+		case readErr == nil || errors.Is(err, jetstream.ErrNoStreamResponse):
+			l.Extend(time.Time{})
+			close(l.lost)
+			return
+		case ctx.Err() == nil:
+			b.quiet.Warn("cannot renew the lease; sending stops if this lasts", "error", err)
+		}
+	}
+}
+
+// release lets a standby take over at once. If it fails, the lease runs out.
+func (l *lease) release(handedBack span) {
+	l.stop()
+	l.renewing.Wait()
+	_ = l.write(context.Background(), leaseRecord{Version: leaseVersion, HandedBack: handedBack})
+}

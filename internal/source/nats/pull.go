@@ -1,0 +1,159 @@
+package nats
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	maxPull = 512
+	// pullOverhead covers the subjects that count towards a pull's byte limit.
+	pullOverhead = 16 << 10
+)
+
+// puller makes a consumer's pull requests, one at a time.
+//
+// jetstream.Consumer.Fetch is not used for this, because it takes a message with
+// an empty body and a Status header for a status of the server's and never hands
+// it over, and because cancelling it strands the messages that are on the wire.
+type puller struct {
+	conn     *nats.Conn
+	holding  *holding
+	consumer jetstream.ConsumerConfig
+	subject  string
+	inbox    string
+	pulls    int
+
+	subscription *nats.Subscription
+	arrivals     chan arrival
+	stopped      chan struct{}
+}
+
+// arrival is a message, or else a status.
+type arrival struct {
+	*nats.Msg
+	meta     *nats.MsgMetadata
+	delivery *delivery // nil if the message is held already
+}
+
+func newPuller(conn *nats.Conn, h *holding, consumer *jetstream.ConsumerInfo) (*puller, error) {
+	p := &puller{
+		conn:     conn,
+		holding:  h,
+		consumer: consumer.Config,
+		subject:  jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name,
+		inbox:    conn.NewInbox() + ".",
+		arrivals: make(chan arrival, 2*maxPull),
+		stopped:  make(chan struct{}),
+	}
+	var err error
+	if p.subscription, err = conn.Subscribe(p.inbox+"*", p.receive); err != nil {
+		return nil, err
+	}
+	return p, p.subscription.SetPendingLimits(-1, -1) // we get only what we ask for
+}
+
+// receive holds a message at once, so that it is kept alive even if it has to
+// wait for room.
+func (p *puller) receive(msg *nats.Msg) {
+	a := arrival{Msg: msg}
+	if meta, err := msg.Metadata(); err == nil {
+		a.meta, a.delivery = meta, p.holding.add(msg, meta)
+	}
+	select {
+	case p.arrivals <- a:
+	case <-p.stopped:
+	}
+}
+
+// pullRequest is the body of a request for messages.
+type pullRequest struct {
+	Batch    int           `json:"batch"`
+	MaxBytes int           `json:"max_bytes"`
+	Expires  time.Duration `json:"expires"`
+}
+
+// within fits a request to the limits of the server and of the consumer.
+func (r pullRequest) within(maxPayload int, c jetstream.ConsumerConfig) pullRequest {
+	r.Batch = min(r.Batch, maxPull)
+	r.MaxBytes = max(r.MaxBytes, maxPayload+pullOverhead) // a message above the limit would never come
+	if c.MaxRequestBatch > 0 {
+		r.Batch = min(r.Batch, c.MaxRequestBatch)
+	}
+	if c.MaxRequestMaxBytes > 0 {
+		r.MaxBytes = min(r.MaxBytes, c.MaxRequestMaxBytes)
+	}
+	if c.MaxRequestExpires > 0 {
+		r.Expires = min(r.Expires, c.MaxRequestExpires)
+	}
+	return r
+}
+
+// pull asks for messages, and calls each as they come.
+func (p *puller) pull(ctx context.Context, request pullRequest, each func(arrival) error) error {
+	request = request.within(int(p.conn.MaxPayload()), p.consumer)
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	if !p.conn.IsConnected() {
+		return nats.ErrDisconnected // buffered requests would all be served on reconnecting
+	}
+	p.pulls++
+	reply := p.inbox + strconv.Itoa(p.pulls)
+	if err := p.conn.PublishRequest(p.subject, reply, body); err != nil {
+		return err
+	}
+	silence := time.NewTicker(request.Expires + time.Second)
+	defer silence.Stop()
+	for messages, bytes := 0, 0; messages < request.Batch && bytes < request.MaxBytes; {
+		select {
+		case a := <-p.arrivals:
+			if a.meta != nil {
+				messages, bytes = messages+1, bytes+a.Size()
+				if err := each(a); err != nil {
+					return err
+				}
+			} else if a.Subject == reply {
+				return statusError(a.Header, messages)
+			}
+		case <-silence.C:
+			if len(p.arrivals) == 0 {
+				return errors.New("the server did not answer a pull request")
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// statusError returns nil for the ordinary ends of a pull.
+func statusError(status nats.Header, received int) error {
+	code, text := status.Get("Status"), status.Get("Description")
+	if code == "404" || code == "408" || received > 0 && strings.Contains(text, "MaxBytes") {
+		return nil
+	}
+	return fmt.Errorf("the server ended a pull request: %s %s", code, text)
+}
+
+// stop returns once the messages on the wire have been received.
+func (p *puller) stop() {
+	close(p.stopped)
+	closed := p.subscription.StatusChanged(nats.SubscriptionClosed)
+	if p.conn.IsConnected() && p.subscription.Drain() == nil {
+		select {
+		case <-closed:
+		case <-time.After(closeTimeout):
+		}
+	}
+	_ = p.subscription.Unsubscribe() // fails if it is closed already
+}

@@ -1,0 +1,217 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"shaper/internal/shaper"
+)
+
+const (
+	pullWait = 2 * time.Second
+	// With less room than smallPull, a moment's wait saves many requests.
+	smallPull     = 64
+	smallPullWait = 5 * time.Millisecond
+	recoveryPoll  = 250 * time.Millisecond
+)
+
+var (
+	errConsumerGone = errors.New("the consumer was deleted")
+	errLeaseLost    = errors.New("the lease has gone to another process, or was deleted")
+)
+
+// reader implements shaper.Term for one tenure of the lease.
+type reader struct {
+	*Broker
+	*lease
+	source   jetstream.Stream
+	consumer jetstream.Consumer
+	info     *jetstream.ConsumerInfo // as of the start
+	holding  *holding
+	puller   *puller
+	expiry   *expiry
+
+	stopKeepAlive context.CancelFunc
+	keepingAlive  sync.WaitGroup
+
+	// delivered is the consumer's count of deliveries. If it skips, some went to
+	// a predecessor or were lost on the way, and later ones must not overtake them.
+	delivered  uint64
+	recovering bool
+	parked     []*delivery
+}
+
+func newReader(b *Broker, stream jetstream.Stream, consumer jetstream.Consumer, l *lease) *reader {
+	return &reader{
+		Broker: b, lease: l, source: stream, consumer: consumer,
+		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}},
+	}
+}
+
+// Fill implements shaper.Term.
+func (r *reader) Fill(ctx context.Context, bucket *shaper.Bucket) error {
+	if err := r.open(ctx); err != nil {
+		return err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { r.replayWhenAsked(ctx, bucket) })
+	running.Go(func() { end(r.read(ctx, bucket)) })
+	select {
+	case <-r.lost:
+		end(errLeaseLost)
+	case <-ctx.Done():
+	}
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+// open looks again at the stream and the consumer, as we may have stood by for long.
+func (r *reader) open(ctx context.Context) (err error) {
+	if r.info, err = r.consumer.Info(ctx); err != nil {
+		return fmt.Errorf("consumer %q: %w", r.config.Durable, err)
+	}
+	if r.expiry, err = newExpiry(ctx, r); err != nil {
+		return fmt.Errorf("stream %q: %w", r.stream, err)
+	}
+	if r.puller, err = newPuller(r.conn, r.holding, r.info); err != nil {
+		return err
+	}
+	r.delivered, r.recovering = r.info.Delivered.Consumer, r.config.Ordered && r.info.NumAckPending > 0
+	var alive context.Context
+	alive, r.stopKeepAlive = context.WithCancel(context.WithoutCancel(ctx))
+	r.keepingAlive.Go(func() { r.holding.keepAlive(alive, slices.Min(r.ackWaits())) })
+	r.log.Info("reading from JetStream", "stream", r.stream, "consumer", r.config.Durable, "backlog", r.info.NumPending)
+	return nil
+}
+
+// ackWaits is how long the server may wait before it delivers a message again.
+func (r *reader) ackWaits() []time.Duration {
+	return append([]time.Duration{r.info.Config.AckWait}, r.info.Config.BackOff...)
+}
+
+// read returns when ctx is done or the consumer has gone.
+func (r *reader) read(ctx context.Context, bucket *shaper.Bucket) error {
+	for failures := 0; ; {
+		var err error
+		if r.recovering {
+			err = r.recover(ctx, bucket)
+		} else {
+			err = r.pullWhatFits(ctx, bucket)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		} else if err == nil {
+			failures = 0
+			continue
+		}
+		if r.conn.IsClosed() {
+			return fmt.Errorf("the server closed the connection for good: %w", cmp.Or(r.conn.LastError(), err))
+		}
+		if r.conn.IsConnected() && r.consumerGone(ctx) {
+			return errConsumerGone
+		}
+		r.quiet.Warn("cannot pull from JetStream; retrying", "error", err)
+		failures++
+		shaper.Sleep(ctx, shaper.Backoff(failures, 50*time.Millisecond, time.Second))
+	}
+}
+
+func (r *reader) consumerGone(ctx context.Context) bool {
+	info, err := r.consumer.Info(ctx)
+	return errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) ||
+		err == nil && !info.Created.Equal(r.info.Created)
+}
+
+func (r *reader) pullWhatFits(ctx context.Context, bucket *shaper.Bucket) error {
+	messages, bytes, err := bucket.Room(ctx)
+	if err == nil && messages < min(smallPull, bucket.Capacity()/4) {
+		shaper.Sleep(ctx, smallPullWait)
+		messages, bytes, err = bucket.Room(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return r.puller.pull(ctx, pullRequest{Batch: messages, MaxBytes: int(bytes), Expires: pullWait}, func(a arrival) error {
+		if r.note(ctx, a); a.delivery == nil || r.recovering {
+			return nil
+		}
+		return bucket.Put(ctx, &a.delivery.Message)
+	})
+}
+
+// note follows the sequence numbers of an arrival, and parks it during a recovery.
+func (r *reader) note(ctx context.Context, a arrival) {
+	unbroken := a.meta.Sequence.Consumer == r.delivered+1
+	r.delivered = a.meta.Sequence.Consumer
+	r.expiry.note(ctx, a.meta, unbroken)
+	r.recovering = r.recovering || r.config.Ordered && !unbroken
+	if r.recovering && a.delivery != nil {
+		r.parked = append(r.parked, a.delivery)
+	}
+}
+
+// recover pulls until we hold all that the server counts as pending, then fills
+// the bucket in stream order. What was handed back comes at once, and what a
+// crash left comes after ack_wait. Until then a pull brings new messages, so
+// pulls are small and slow while it does.
+func (r *reader) recover(ctx context.Context, bucket *shaper.Bucket) error {
+	// If it takes longer than this, another program is reading the consumer.
+	deadline := time.Now().Add(slices.Max(r.ackWaits()) + requestTimeout)
+	for batch := 1; time.Now().Before(deadline); {
+		info, err := r.consumer.Info(ctx)
+		if err != nil {
+			return err
+		}
+		missing := info.NumAckPending - r.holding.count()
+		if missing <= 0 && len(r.puller.arrivals) == 0 {
+			break
+		}
+		onlyOld := true
+		err = r.puller.pull(ctx, pullRequest{Batch: max(min(batch, missing), 1), Expires: recoveryPoll}, func(a arrival) error {
+			r.note(ctx, a)
+			onlyOld = onlyOld && a.meta.NumDelivered > 1
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		if batch = min(2*batch, maxPull); !onlyOld {
+			r.quiet.Info("waiting for messages that an earlier reader held, to keep their order", "missing", missing)
+			batch = 1
+			shaper.Sleep(ctx, recoveryPoll)
+		}
+	}
+	parked := r.parked
+	r.parked, r.recovering = nil, false
+	slices.SortFunc(parked, func(a, b *delivery) int { return cmp.Compare(a.sequence, b.sequence) })
+	for i, d := range parked {
+		if err := bucket.Put(ctx, &d.Message); err != nil {
+			return err
+		}
+		parked[i] = nil
+	}
+	return nil
+}
+
+// Close implements shaper.Term.
+func (r *reader) Close() error {
+	if r.stopKeepAlive == nil {
+		r.release(r.inherited)
+		return nil
+	}
+	r.puller.stop()
+	r.stopKeepAlive()
+	r.keepingAlive.Wait()
+	back, err := r.holding.handBack()
+	r.release(back)
+	r.resume = position{r.source.CachedInfo().Created, cmp.Or(back.First, r.expiry.newest+1)}
+	return err
+}
