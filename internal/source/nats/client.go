@@ -158,6 +158,7 @@ func hostsOf(urls []string) string {
 func (b *Broker) connectOptions() ([]nats.Option, error) {
 	options := []nats.Option{
 		nats.Name("shaper"),
+		nats.NoEcho(), // or a wide subscription would count as a responder to our requests
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectWait(500 * time.Millisecond),

@@ -47,9 +47,6 @@ func (b *Broker) deadSubject(kind string) string {
 // Store implements shaper.DeadLetters.
 func (b *Broker) Store(ctx context.Context, letter shaper.DeadLetter) error {
 	err := b.ensureDeadStream(ctx)
-	if b.config.Core && noJetStream(err) {
-		return fmt.Errorf("%w: dead letters need JetStream", shaper.ErrDropped)
-	}
 	if err == nil {
 		headers := deadletter.Letter{DeadLetter: letter, Consumer: b.config.Durable}.Encode()
 		_, err = b.js.PublishMsg(ctx, fromMessage(b.deadSubject("letter"), headers, letter.Value))
@@ -57,16 +54,14 @@ func (b *Broker) Store(ctx context.Context, letter shaper.DeadLetter) error {
 	if errors.Is(err, nats.ErrMaxPayload) {
 		err = fmt.Errorf("%w; raise the server's max_payload by 4 kB, for the headers of a dead letter", err)
 	}
-	if err != nil {
-		b.deadStreamExists.Store(false)
-		return b.explain(fmt.Errorf("stream %q: %w", b.deadStream(), err))
+	if err == nil {
+		return nil
 	}
-	return nil
-}
-
-func noJetStream(err error) bool {
-	return errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) ||
-		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount)
+	b.deadStreamExists.Store(false)
+	if b.config.Core { // plain NATS may well have no JetStream
+		return fmt.Errorf("%w, as stream %q did not take it: %w", shaper.ErrDropped, b.deadStream(), err)
+	}
+	return b.explain(fmt.Errorf("stream %q: %w", b.deadStream(), err))
 }
 
 func (b *Broker) ensureDeadStream(ctx context.Context) error {

@@ -1,0 +1,77 @@
+package history_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"shaper/internal/history"
+)
+
+// Each case plays a pipeline with one classic fault, which the checker must name.
+func TestCheckNamesEachFault(t *testing.T) {
+	const n = 20
+	deliver := func(h *history.History, message int, ms int) {
+		h.Attempt(history.Attempt{Message: message, At: time.UnixMilli(int64(ms)), Delivered: true})
+		h.Ack(message)
+	}
+	deliverFrom := func(h *history.History, first int) {
+		for i := first; i < n; i++ {
+			deliver(h, i, 100*i)
+		}
+	}
+	for name, test := range map[string]struct {
+		play func(h *history.History)
+		want []error
+	}{
+		"a sound pipeline": {play: func(h *history.History) { deliverFrom(h, 0) }},
+		"a fixed window, full on both sides of its edge": {want: []error{history.ErrRate}, play: func(h *history.History) {
+			for i := range n {
+				deliver(h, i, 990+i) // ten before the second turns, and ten after
+			}
+		}},
+		"a retry that skips the gate": {want: []error{history.ErrRate}, play: func(h *history.History) {
+			h.Attempt(history.Attempt{Message: 5, At: time.UnixMilli(499)})
+			deliverFrom(h, 0)
+		}},
+		"acknowledging before sending": {want: []error{history.ErrEarlyAck}, play: func(h *history.History) {
+			h.Ack(0)
+			deliverFrom(h, 0)
+		}},
+		"committing the highest offset, then crashing": {want: []error{history.ErrEarlyAck, history.ErrLost}, play: func(h *history.History) {
+			h.Attempt(history.Attempt{Message: 0, At: time.UnixMilli(0)}) // fails
+			deliver(h, 1, 100)
+			h.Ack(0) // offset 1 covers it
+			deliverFrom(h, 2)
+		}},
+		"a key that overtakes itself": {want: []error{history.ErrOrder}, play: func(h *history.History) {
+			deliver(h, 1, 0)
+			deliver(h, 0, 100)
+			deliverFrom(h, 2)
+		}},
+		"a repeat": {want: []error{history.ErrRepeats}, play: func(h *history.History) {
+			deliverFrom(h, 0)
+			deliver(h, 0, 5000)
+		}},
+		"a needless dead letter": {want: []error{history.ErrDeadLetters}, play: func(h *history.History) {
+			h.DeadLetter(0)
+			h.Ack(0)
+			deliverFrom(h, 1)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := new(history.History)
+			for range n {
+				h.Produce("key")
+			}
+			test.play(h)
+			err := h.Check(history.Promises{Count: 10, Period: time.Second})
+			for _, kind := range []error{history.ErrRate, history.ErrLost, history.ErrEarlyAck, history.ErrOrder, history.ErrRepeats, history.ErrDeadLetters} {
+				if want := slices.Contains(test.want, kind); errors.Is(err, kind) != want {
+					t.Errorf("%q reported: %v, want %v; all: %v", kind, !want, want, err)
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,125 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// StartNATS starts a JetStream server in process.
+func StartNATS(t testing.TB, change func(*server.Options)) *server.Server {
+	t.Helper()
+	options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, JetStream: true, StoreDir: t.TempDir()}
+	if change != nil {
+		change(options)
+	}
+	s, err := server.NewServer(options)
+	Check(t, err)
+	s.Start()
+	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+	if !s.ReadyForConnections(Patience) {
+		t.Fatal("NATS did not start")
+	}
+	return s
+}
+
+// Stream is a Queue on NATS. It captures its name and everything below it, and
+// a record's key travels in the header Key.
+type Stream struct {
+	jetstream.Stream
+	Name    string
+	URL     string // for shaper
+	Extra   string // more keys for source.nats, as in "ack_wait: 2s"
+	Subject string // for Send
+	JS      jetstream.JetStream
+	t       testing.TB
+}
+
+// NewStream creates a stream.
+func NewStream(t testing.TB, url string, change func(*jetstream.StreamConfig), options ...nats.Option) *Stream {
+	t.Helper()
+	conn, err := nats.Connect(url, append(options, nats.MaxReconnects(-1))...)
+	Check(t, err)
+	t.Cleanup(conn.Close)
+	s := &Stream{Name: Name(), URL: url, t: t}
+	s.Subject = s.Name + ".in"
+	s.JS, err = jetstream.New(conn)
+	Check(t, err)
+	settings := jetstream.StreamConfig{Name: s.Name, Subjects: []string{s.Name + ".>"}}
+	if change != nil {
+		change(&settings)
+	}
+	s.Stream, err = s.JS.CreateStream(t.Context(), settings)
+	Check(t, err)
+	t.Cleanup(func() {
+		if conn.IsConnected() {
+			_ = s.JS.DeleteStream(context.Background(), s.Name)
+			_ = s.JS.DeleteStream(context.Background(), s.Name+"_shaper_DLQ")
+		}
+	})
+	return s
+}
+
+// Config implements Queue.
+func (s *Stream) Config() string {
+	return fmt.Sprintf("source: {nats: {url: %q, stream: %s, %s}}\norder: {key: header.Key}\n", s.URL, s.Name, s.Extra)
+}
+
+// Send implements Queue.
+func (s *Stream) Send(records ...Record) {
+	s.t.Helper()
+	const window = 1000
+	for len(records) > 0 {
+		var confirmations []jetstream.PubAckFuture
+		for _, r := range records[:min(window, len(records))] {
+			msg := nats.NewMsg(s.Subject)
+			msg.Data = r.Value
+			if r.Key != "" {
+				msg.Header.Set("Key", r.Key)
+			}
+			for name, value := range r.Headers {
+				msg.Header.Set(name, value)
+			}
+			confirmation, err := s.JS.PublishMsgAsync(msg)
+			Check(s.t, err)
+			confirmations = append(confirmations, confirmation)
+		}
+		for _, confirmation := range confirmations {
+			select {
+			case <-confirmation.Ok():
+			case err := <-confirmation.Err():
+				s.t.Fatal(err)
+			}
+		}
+		records = records[len(confirmations):]
+	}
+}
+
+// ConsumerInfo describes shaper's consumer, or is nil if there is none.
+func (s *Stream) ConsumerInfo() *jetstream.ConsumerInfo {
+	consumer, err := s.Consumer(s.t.Context(), "shaper")
+	if err != nil {
+		return nil
+	}
+	return consumer.CachedInfo()
+}
+
+// Unacknowledged implements Queue. It is -1 if unknown.
+func (s *Stream) Unacknowledged() int {
+	if info := s.ConsumerInfo(); info != nil {
+		return int(info.NumPending) + info.NumAckPending
+	}
+	return -1
+}
+
+// Proxied implements Queue.
+func (s *Stream) Proxied() *Proxy {
+	proxy := NewProxy(s.t, strings.TrimPrefix(s.URL, "nats://"))
+	s.URL = "nats://" + proxy.Address
+	return proxy
+}

@@ -1,0 +1,110 @@
+//go:build integration
+
+package testenv
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+	"github.com/testcontainers/testcontainers-go"
+	"github.com/testcontainers/testcontainers-go/wait"
+)
+
+// service is a real server that all tests of a package share.
+type service struct {
+	name  string // in the environment, after SHAPER_TEST_
+	image string
+	port  string
+	// options configures the container, which is reached at address.
+	options func(address string) []testcontainers.ContainerCustomizer
+
+	once      sync.Once
+	address   string
+	container testcontainers.Container
+	err       error
+}
+
+func (s *service) start(t testing.TB) string {
+	t.Helper()
+	s.once.Do(func() {
+		if s.address = os.Getenv("SHAPER_TEST_" + s.name); s.address != "" {
+			return
+		}
+		// A fixed port, which Kafka must advertise and a restart must keep.
+		s.address = FreeAddress(t)
+		_, port, _ := net.SplitHostPort(s.address)
+		s.container, s.err = testcontainers.Run(context.Background(), cmp.Or(os.Getenv("SHAPER_TEST_"+s.name+"_IMAGE"), s.image),
+			append(s.options(s.address),
+				testcontainers.WithExposedPorts(s.port),
+				testcontainers.WithHostConfigModifier(func(c *container.HostConfig) {
+					c.PortBindings = network.PortMap{network.MustParsePort(s.port): {{HostIP: netip.MustParseAddr("127.0.0.1"), HostPort: port}}}
+				}))...)
+		AtExit(func() { _ = testcontainers.TerminateContainer(s.container) })
+	})
+	if s.err != nil {
+		t.Fatalf("cannot start a container; start Docker, or set SHAPER_TEST_%s to a running server's host:port: %v", s.name, s.err)
+	}
+	return s.address
+}
+
+// restart kills the server and starts it again.
+func (s *service) restart(t testing.TB) {
+	t.Helper()
+	if s.container != nil {
+		Check(t, s.container.Stop(t.Context(), new(time.Duration)))
+		Check(t, s.container.Start(t.Context()))
+		return
+	}
+	command := os.Getenv("SHAPER_TEST_" + s.name + "_RESTART")
+	if command == "" {
+		t.Fatalf("set SHAPER_TEST_%s_RESTART to a command that restarts the server", s.name)
+	}
+	if out, err := exec.Command("sh", "-c", command).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, out)
+	}
+}
+
+var realKafka = &service{name: "KAFKA", image: "apache/kafka:4.1.0", port: "9092/tcp",
+	options: func(address string) []testcontainers.ContainerCustomizer {
+		return []testcontainers.ContainerCustomizer{
+			testcontainers.WithEnv(map[string]string{
+				"KAFKA_NODE_ID":                                  "1",
+				"KAFKA_PROCESS_ROLES":                            "broker,controller",
+				"KAFKA_CONTROLLER_QUORUM_VOTERS":                 "1@localhost:9093",
+				"KAFKA_CONTROLLER_LISTENER_NAMES":                "CONTROLLER",
+				"KAFKA_INTER_BROKER_LISTENER_NAME":               "INSIDE",
+				"KAFKA_LISTENERS":                                "OUTSIDE://:9092,CONTROLLER://:9093,INSIDE://:9094",
+				"KAFKA_ADVERTISED_LISTENERS":                     fmt.Sprintf("OUTSIDE://%s,INSIDE://localhost:9094", address),
+				"KAFKA_LISTENER_SECURITY_PROTOCOL_MAP":           "OUTSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT,INSIDE:PLAINTEXT",
+				"KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR":         "1",
+				"KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR": "1",
+				"KAFKA_TRANSACTION_STATE_LOG_MIN_ISR":            "1",
+				"KAFKA_LOG_CLEANER_BACKOFF_MS":                   "500",
+			}),
+			testcontainers.WithWaitStrategyAndDeadline(3*time.Minute, wait.ForListeningPort("9092/tcp").WithStartupTimeout(3*time.Minute)),
+		}
+	}}
+
+var realNATS = &service{name: "NATS", image: "nats:2", port: "4222/tcp",
+	options: func(string) []testcontainers.ContainerCustomizer {
+		return []testcontainers.ContainerCustomizer{testcontainers.WithCmd("-js"), testcontainers.WithWaitStrategy(wait.ForLog("Server is ready"))}
+	}}
+
+// Kafka returns the address of a Kafka cluster.
+func Kafka(t testing.TB) string { return realKafka.start(t) }
+
+// RestartKafka kills that cluster and starts it again.
+func RestartKafka(t testing.TB) { realKafka.restart(t) }
+
+// NATS returns the URL of a JetStream server.
+func NATS(t testing.TB) string { return "nats://" + realNATS.start(t) }

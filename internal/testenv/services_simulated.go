@@ -1,0 +1,11 @@
+//go:build !integration
+
+package testenv
+
+import "testing"
+
+// Kafka returns the address of a Kafka cluster.
+func Kafka(t testing.TB) string { return SimulatedKafka(t).ListenAddrs()[0] }
+
+// NATS returns the URL of a JetStream server.
+func NATS(t testing.TB) string { return StartNATS(t, nil).ClientURL() }

@@ -1,0 +1,135 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"shaper/internal/config"
+	"shaper/internal/deadletter"
+	"shaper/internal/worker"
+)
+
+// Pipeline is shaper in this process.
+type Pipeline struct {
+	*worker.Worker
+	Log *Buffer
+	// Stop ends a running pipeline as SIGTERM would.
+	Stop func()
+}
+
+// Open returns a pipeline that is not running, as the other commands use it.
+func Open(t testing.TB, text string) *Pipeline {
+	t.Helper()
+	p := open(t, text)
+	t.Cleanup(func() { Check(t, p.Close()) })
+	return p
+}
+
+func open(t testing.TB, text string) *Pipeline {
+	t.Helper()
+	c, err := config.Parse(filepath.Join(t.TempDir(), "shaper.yaml"), []byte(text))
+	Check(t, err)
+	p := &Pipeline{Log: NewLog(t)}
+	p.Worker, err = worker.New(c, slog.New(slog.NewTextHandler(p.Log, nil)))
+	Check(t, err)
+	return p
+}
+
+// Run starts a pipeline, which must not fail.
+func Run(t testing.TB, text string) *Pipeline {
+	t.Helper()
+	p := open(t, text)
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := p.Worker.Run(ctx); err != nil {
+			t.Errorf("Run: %v", err)
+		}
+	})
+	p.Stop = func() { cancel(); running.Wait() }
+	t.Cleanup(p.Stop)
+	return p
+}
+
+// RunError returns why a pipeline refuses to run, or nil if it does not.
+func RunError(t testing.TB, text string) error {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	defer cancel()
+	return open(t, text).Worker.Run(ctx)
+}
+
+// AwaitDeadLetters waits until exactly n are listed.
+func (p *Pipeline) AwaitDeadLetters(t testing.TB, n int) (letters []deadletter.Letter) {
+	t.Helper()
+	Eventually(t, fmt.Sprint(n, " dead letters"), func() bool {
+		letters = nil
+		err := p.Broker.DeadLetters(t.Context(), func(l deadletter.Letter) error { letters = append(letters, l); return nil })
+		return err == nil && len(letters) == n
+	})
+	return letters
+}
+
+var built sync.Map // package path → func() (string, error)
+
+// Build compiles a main package once, and returns the program.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	build, _ := built.LoadOrStore(pkg, sync.OnceValues(func() (string, error) {
+		program := filepath.Join(scratch, path.Base(pkg)+".exe")
+		command := exec.Command("go", "build", "-race=false", "-o", program, pkg)
+		if out, err := command.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("building %s: %w\n%s", pkg, err, out)
+		}
+		return program, nil
+	}))
+	program, err := build.(func() (string, error))()
+	Check(t, err)
+	return program
+}
+
+// Process is a program that a test started.
+type Process struct {
+	*exec.Cmd
+	Log *Buffer
+	// Wait returns nil if the program ended with status 0.
+	Wait func() error
+}
+
+// Start runs a program until the test ends.
+func Start(t testing.TB, log *Buffer, program string, args ...string) *Process {
+	t.Helper()
+	p := &Process{Cmd: exec.Command(program, args...), Log: log}
+	p.Stdout, p.Stderr = log, log
+	Check(t, p.Start())
+	p.Wait = sync.OnceValue(p.Cmd.Wait)
+	t.Cleanup(p.Kill)
+	return p
+}
+
+// Kill is kill -9.
+func (p *Process) Kill() {
+	_ = p.Process.Kill() // it may have ended
+	_ = p.Wait()
+}
+
+// Exec starts the real binary with a config.
+func Exec(t testing.TB, log *Buffer, text string) *Process {
+	t.Helper()
+	return Start(t, log, Build(t, "shaper/cmd/shaper"), "run", "--config", WriteFile(t, "shaper.yaml", text))
+}
+
+// WriteFile writes a file in a new folder, and returns its path.
+func WriteFile(t testing.TB, name, text string) string {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), name)
+	Check(t, os.WriteFile(file, []byte(text), 0o600))
+	return file
+}
