@@ -191,6 +191,9 @@ func TestASecondReplicaStandsByAndTakesOver(t *testing.T) {
 		first.Stop()
 		q.Send(r.Tasks(50, 30)...)
 		r.Finish(q, 150, history.Promises{})
+		if strings.Contains(second.Log.String(), "waiting for messages") {
+			t.Error("the first replica did not hand everything back")
+		}
 	})
 }
 

@@ -171,11 +171,11 @@ func (r *reader) recover(ctx context.Context, bucket *shaper.Bucket) error {
 			return err
 		}
 		missing := info.NumAckPending - r.holding.count()
-		if missing <= 0 && len(r.puller.arrivals) == 0 {
+		if missing <= 0 {
 			break
 		}
 		onlyOld := true
-		err = r.puller.pull(ctx, pullRequest{Batch: max(min(batch, missing), 1), Expires: recoveryPoll}, func(a arrival) error {
+		err = r.puller.pull(ctx, pullRequest{Batch: min(batch, missing), Expires: recoveryPoll}, func(a arrival) error {
 			r.note(ctx, a)
 			onlyOld = onlyOld && a.meta.NumDelivered > 1
 			return nil
@@ -187,6 +187,11 @@ func (r *reader) recover(ctx context.Context, bucket *shaper.Bucket) error {
 			r.quiet.Info("waiting for messages that an earlier reader held, to keep their order", "missing", missing)
 			batch = 1
 			shaper.Sleep(ctx, recoveryPoll)
+		}
+	}
+	for len(r.puller.arrivals) > 0 { // late answers to a pull that we gave up on
+		if a := <-r.puller.arrivals; a.meta != nil {
+			r.note(ctx, a)
 		}
 	}
 	parked := r.parked
