@@ -51,7 +51,7 @@ func describe(out io.Writer, c *config.Config) {
 	if latency := price.Seconds() * float64(limit.MaxInFlight); latency < time.Minute.Seconds() {
 		fmt.Fprintf(out, "  senders  %d, enough while the sink answers within %v\n", limit.MaxInFlight, roughly(price*time.Duration(limit.MaxInFlight)))
 	}
-	fmt.Fprintf(out, "  bucket   %s messages or %s\n", humanize.Comma(int64(c.Bucket.Capacity)), humanize.IBytes(uint64(c.Bucket.MaxBytes))) //nolint:gosec // positive
+	fmt.Fprintf(out, "  bucket   %s messages or %s\n", humanize.Comma(int64(c.Bucket.Capacity)), humanize.IBytes(uint64(c.Bucket.MaxBytes)))
 	if key := c.Order.Key.Selector; key != nil {
 		fmt.Fprintf(out, "  order    kept for each %s\n", key)
 	} else {

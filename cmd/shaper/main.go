@@ -128,7 +128,7 @@ func newLogger(out io.Writer, c config.Log) *slog.Logger {
 
 func isTerminal(stream any) bool {
 	f, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(f.Fd())) //nolint:gosec // descriptors are small
+	return ok && term.IsTerminal(int(f.Fd()))
 }
 
 func version() string {

@@ -162,5 +162,5 @@ func (b *Broker) extents(ctx context.Context, ids []partitionID) (map[partitionI
 }
 
 func idOf(topic string, index int) partitionID {
-	return partitionID{topic, int32(index)} //nolint:gosec // it came from an int32
+	return partitionID{topic, int32(index)}
 }

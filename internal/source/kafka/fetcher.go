@@ -138,7 +138,7 @@ func (f *fetcher) findLeaders(ctx context.Context, now time.Time) {
 
 func (f *fetcher) start(ctx context.Context, leader int, partitions []*partition, wait time.Duration) {
 	// A different partition leads each time, as only the first is sure to get a large batch.
-	first := rand.IntN(len(partitions)) //nolint:gosec // fairness, not secrecy
+	first := rand.IntN(len(partitions))
 	partitions = slices.Concat(partitions[first:], partitions[:first])
 	var wants []want
 	var lost []partitionID
@@ -156,7 +156,7 @@ func (f *fetcher) start(ctx context.Context, leader int, partitions []*partition
 			// Each is a request of its own, on a connection of its own.
 			result.extents, result.err = f.extents(ctx, lost[:min(len(lost), 8)])
 		} else {
-			result.fetched, result.err = f.fetch(ctx, wants, int32(max(f.share, minFetchBytes)), wait) //nolint:gosec // at most maxShare
+			result.fetched, result.err = f.fetch(ctx, wants, int32(max(f.share, minFetchBytes)), wait)
 		}
 		select {
 		case f.results <- result:

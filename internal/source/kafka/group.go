@@ -73,7 +73,7 @@ func (b *Broker) nextTerm(ctx context.Context) (*term, error) {
 	if len(m.last.partitions) == 0 {
 		b.log.Info("standing by: another member of the group reads these topics", "group", b.config.Group)
 	} else {
-		b.balancer.lastLed.Store(uint32(generation.ID)) //nolint:gosec // never negative
+		b.balancer.lastLed.Store(uint32(generation.ID))
 		b.log.Info("reading from Kafka", "group", b.config.Group, "topics", b.config.Topics, "partitions", len(m.last.partitions))
 	}
 	return m.last, nil

@@ -136,7 +136,7 @@ func gapSize(older, newer *record) int {
 	if older == nil || newer == nil {
 		return 0
 	}
-	return (bits.Len64(uint64(newer.at-older.at)) + 6) / 7 //nolint:gosec // offsets rise
+	return (bits.Len64(uint64(newer.at-older.at)) + 6) / 7
 }
 
 // full reports whether the partition must pause for its metadata to fit.
@@ -178,7 +178,7 @@ func encodeCommit(unfinished []int64, end int64) commit {
 	var gaps []byte
 	var last int64
 	for _, offset := range append(unfinished, end) {
-		gaps = binary.AppendUvarint(gaps, uint64(offset-last)) //nolint:gosec // offsets rise
+		gaps = binary.AppendUvarint(gaps, uint64(offset-last))
 		last = offset
 	}
 	return commit{unfinished[0], metadataPrefix + base64.RawStdEncoding.EncodeToString(gaps)}
@@ -194,7 +194,7 @@ func decodeCommit(c commit) (unfinished []int64, end int64) {
 	}
 	for len(gaps) > 0 {
 		gap, n := binary.Uvarint(gaps)
-		next := end + int64(gap) //nolint:gosec // an overflow fails the check below
+		next := end + int64(gap)
 		if n <= 0 || next < end || next == end && len(unfinished) > 0 {
 			return nil, c.offset
 		}

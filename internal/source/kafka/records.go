@@ -28,13 +28,15 @@ type recordReader struct {
 	inflater io.Closer // nil if the batch is not compressed
 }
 
-func openBatch(b batch) *recordReader {
+func openBatch(b batch) *recordReader { return inflate(b, bytes.NewReader(b.records)) }
+
+func inflate(b batch, records *bytes.Reader) *recordReader {
 	r := &recordReader{batch: b, left: b.Count}
 	compression := b.Attributes.Compression()
 	if compression == 0 {
-		r.source = bytes.NewReader(b.records)
+		r.source = records
 	} else if codec := compression.Codec(); codec != nil && b.Count > 0 {
-		inflater := codec.NewReader(bytes.NewReader(b.records))
+		inflater := codec.NewReader(records)
 		r.source, r.inflater = bufio.NewReader(inflater), inflater
 	}
 	return r

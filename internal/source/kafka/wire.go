@@ -87,7 +87,7 @@ type want struct {
 func (b *Broker) fetch(ctx context.Context, wants []want, partitionBytes int32, wait time.Duration) (map[partitionID]fetchedPartition, error) {
 	request := &fetch.Request{
 		ReplicaID:      -1,
-		MaxWaitTime:    int32(wait.Milliseconds()), //nolint:gosec // seconds at most
+		MaxWaitTime:    int32(wait.Milliseconds()),
 		MinBytes:       1,
 		MaxBytes:       responseBytes,
 		IsolationLevel: int8(kafka.ReadCommitted),

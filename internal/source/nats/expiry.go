@@ -76,7 +76,7 @@ func (e *expiry) ours(ctx context.Context, meta *nats.MsgMetadata) uint64 {
 }
 
 func (e *expiry) report(lost, from uint64) {
-	total := e.stats.Expired.Add(int64(lost)) //nolint:gosec // no stream gets that far
+	total := e.stats.Expired.Add(int64(lost))
 	e.quiet.Error("the stream removed messages before they were read; raise its limits or the rate, or set its discard policy to new",
 		"stream", e.stream, "lost", lost, "from_sequence", from, "lost_in_all", total)
 }

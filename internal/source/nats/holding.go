@@ -52,7 +52,7 @@ func (h *holding) add(msg *nats.Msg, meta *nats.MsgMetadata) *delivery {
 	d := &delivery{Message: toMessage(msg.Subject, msg.Header, msg.Data), holding: h, sequence: sequence, reply: msg.Reply, touched: time.Now()}
 	// The timestamp tells this stream from an earlier one of the same name.
 	d.ID = meta.Stream + ":" + strconv.FormatUint(sequence, 10) + ":" + strconv.FormatInt(meta.Timestamp.UnixMilli(), 10)
-	d.Offset, d.Time, d.Receipt = int64(sequence), meta.Timestamp, d //nolint:gosec // no stream gets that far
+	d.Offset, d.Time, d.Receipt = int64(sequence), meta.Timestamp, d
 	h.bySequence[sequence] = d
 	return d
 }

@@ -1,0 +1,44 @@
+# The race detector needs cgo.
+RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+SEED ?= 1
+FUZZTIME ?= 20s
+
+.PHONY: build install demo test test-integration chaos fuzz bench lint docs
+
+build: ## a static binary in bin/
+	CGO_ENABLED=0 go build -trimpath -o bin/shaper ./cmd/shaper
+
+install: ## a static binary in Go's bin folder
+	CGO_ENABLED=0 go install -trimpath ./cmd/shaper
+
+demo:
+	go run ./cmd/shaper demo
+
+test: ## needs only Go
+	go test $(RACE) ./...
+
+test-integration: ## on real servers: see docs/development.md
+	go test $(RACE) -tags integration -count 1 -timeout 30m ./internal/e2e
+
+chaos: ## a million messages and 200 faults on each source
+	go test -tags integration -count 1 -timeout 3h -v ./internal/e2e -run TestChaos \
+		-chaos.seed $(SEED) -chaos.messages 1000000 -chaos.faults 200 -chaos.rate 5000
+
+fuzz:
+	go test ./internal/shaper/pace -run '^$$' -fuzz FuzzParseRate -fuzztime $(FUZZTIME)
+	go test ./internal/selector -run '^$$' -fuzz FuzzSelector -fuzztime $(FUZZTIME)
+	go test ./internal/selector -run '^$$' -fuzz FuzzURL -fuzztime $(FUZZTIME)
+	go test ./internal/config -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
+	go test ./internal/source/kafka -run '^$$' -fuzz FuzzWalk -fuzztime $(FUZZTIME)
+
+bench: ## the figures in docs/performance.md
+	go test -tags integration -timeout 1h ./internal/e2e -run '^$$' -bench . -benchtime 1x
+
+lint:
+	go build ./...
+	go vet ./...
+	go vet -tags integration ./...
+	golangci-lint run
+
+docs: ## the reference in docs/configuration.md
+	go test ./internal/config -run TestTheReferenceMatchesTheCode -update

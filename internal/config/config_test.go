@@ -1,0 +1,213 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+)
+
+const minimal = `source:
+  kafka:
+    brokers: [localhost:9092]
+    topics: [orders]
+limit:
+  rate: 100/s
+sink:
+  http:
+    url: http://localhost:8080/orders
+`
+
+func parse(t *testing.T, text string) *Config {
+	t.Helper()
+	c, err := Parse("shaper.yaml", []byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func TestDefaults(t *testing.T) {
+	c := parse(t, minimal)
+	got := fmt.Sprint(c.Source.Kafka.Group, c.Limit.MaxInFlight, c.Bucket, c.Order.Key.Selector, c.Sink.HTTP.Timeout, c.Retry)
+	if want := "shaper64 {300 16777216} key 10s {8 200ms 30s 15m0s 100}"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+	for rate, want := range map[string]int{"1/h": 128, "1000/s": 3000, "1000000/s": 10_000} {
+		if got := parse(t, strings.Replace(minimal, "100/s", rate, 1)).Bucket.Capacity; got != want {
+			t.Errorf("capacity at %s is %d, want %d", rate, got, want)
+		}
+	}
+	if parse(t, minimal+"order: {key: none}").Settings().OrderKey != nil {
+		t.Error("order.key: none still orders")
+	}
+	if c := parse(t, minimal+"retry: {max_backoff: 50ms}"); c.Retry.MinBackoff != 50*time.Millisecond {
+		t.Errorf("min_backoff is %v, above max_backoff", c.Retry.MinBackoff)
+	}
+	if parse(t, strings.Replace(minimal, "    topics", "    tls:\n    topics", 1)).Source.Kafka.TLS == nil {
+		t.Error("a bare tls key means no TLS")
+	}
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	wide := []byte{0xff, 0xfe}
+	for _, unit := range utf16.Encode([]rune(minimal)) {
+		wide = append(wide, byte(unit), byte(unit>>8))
+	}
+	for name, text := range map[string]string{
+		"CRLF and a BOM": "\uFEFF" + strings.ReplaceAll(minimal, "\n", "\r\n"),
+		"UTF-16":         string(wide),
+		"blank lines":    "---\n" + strings.ReplaceAll(minimal, "\n", "  \n\n") + "---\n",
+		"letter case":    strings.NewReplacer("rate: 100/s", "Rate: 100 / S", "kafka", "KAFKA", "http://", "HTTP://").Replace(minimal),
+		"no lists":       strings.NewReplacer("[", "", "]", "").Replace(minimal),
+		"JSON": `{"source": {"kafka": {"brokers": ["localhost:9092"], "topics": ["orders", "orders"]}},
+			"limit": {"rate": "100/s"}, "sink": {"http": {"url": "http://localhost:8080/orders"}}}`,
+	} {
+		if got := parse(t, text); !reflect.DeepEqual(got, parse(t, minimal)) {
+			t.Errorf("%s gives %+v", name, got)
+		}
+	}
+}
+
+func TestAllProblemsComeAtOnce(t *testing.T) {
+	_, err := Parse("shaper.yaml", []byte(`source:
+  kafka:
+    brokers: [localhost]
+    topic: orders
+  nats:
+    url: nats://localhost
+    stream: ${SHAPER_TEST_UNSET}
+limit:
+  rate: 0
+  max_in_flight: 0
+bucket:
+  max_bytes: 1000
+sink:
+  http:
+    url: localhost:8080
+    timeout: 10
+`))
+	want := `shaper.yaml:2: source.kafka.topics: is missing; write it like topics: [orders]
+shaper.yaml:3: source.kafka.brokers: not an address; write host:port with no scheme, such as localhost:9092
+shaper.yaml:4: source.kafka.topic: unknown key; did you mean topics?
+shaper.yaml:5: source.nats: cannot be combined with kafka (line 2); keep one
+shaper.yaml:7: source.nats.stream: ${SHAPER_TEST_UNSET} is not set; export it, or give a default as ${SHAPER_TEST_UNSET:-value}
+shaper.yaml:9: limit.rate: the rate must be above zero, such as 100/s
+shaper.yaml:10: limit.max_in_flight: must be at least 1
+shaper.yaml:12: bucket.max_bytes: not a size; write a number and a unit, such as 512kB or 16MiB
+shaper.yaml:15: sink.http.url: the URL must start with http:// or https://
+shaper.yaml:16: sink.http.timeout: not a duration; write a number and a unit, such as 500ms, 10s or 5m`
+	if _, ok := errors.AsType[*Error](err); !ok || err.Error() != want {
+		t.Errorf("got:\n%v\nwant:\n%s", err, want)
+	}
+}
+
+func TestProblems(t *testing.T) {
+	edit := func(old, replacement string) string { return strings.Replace(minimal, old, replacement, 1) }
+	nats := func(keys string) string {
+		return "source: {nats: {" + keys + "}}\n" + minimal[strings.Index(minimal, "limit"):]
+	}
+	for text, want := range map[string]string{
+		"":                                           ":1: source: is missing; add it, with keys from: kafka, nats",
+		"- a list":                                   ":1: expected indented lines",
+		edit("100/s", "100"):                         ":6: limit.rate: the rate has no unit",
+		edit("100/s", ""):                            ":6: limit.rate: is empty",
+		edit("rate: 100/s", "rate:100/s"):            ":6: limit: expected indented lines of key: value here, with a space",
+		edit("  rate", "\trate"):                     ":6: not valid YAML: a tab in the indentation",
+		edit("localhost:9092", "${BROKER}"):          "put quotes around",
+		edit("100/s", "100/s\n  RATE: 5/s"):          ":7: limit.RATE: is already set on line 6",
+		edit("[orders]", "[orders, orders.dlq]"):     "would be a loop",
+		edit("[orders]", "[or/ders]"):                "a topic name has only",
+		edit("/orders", "/{key}"):                    "write {{key}}",
+		edit("localhost:8080", "{{key}}"):            "not in the host",
+		minimal + "---\n" + minimal:                  "a second YAML document",
+		minimal + "colour: red":                      ":10: colour: unknown key; the keys here are source, limit",
+		minimal + "    headers: {'a b': c}":          "not a header name",
+		minimal + "    headers: {Content-Length: 1}": "is set by the HTTP client",
+		minimal + "    status: {rejected: [40]}":     "not a status",
+		minimal + "    tls: {ca_file: missing.pem}":  "missing.pem: no such file",
+		minimal + "    tls: {cert_file: c.pem}":      "needs key_file",
+		minimal + "    method: FETCH":                "must be one of POST",
+		minimal + "    bearer_token: ${1}":           "a broken ${...}",
+		minimal + "dead_letter: {stream: X}":         "is for NATS",
+		nats("url: h"):                               "needs stream or subjects",
+		nats("url: h, core: true, stream: S"):        "is for JetStream",
+		nats("url: h, stream: S, username: u"):       "needs password",
+		nats("url: h, subjects: [a.>.b]"):            "is not a subject",
+		nats("embedded: {listen: '0.0.0.0:1'}"):      "must be a loopback address",
+		nats("embedded: true") + "order: {key: key}": "NATS messages have no key",
+	} {
+		if _, err := Parse("f", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v; want %q, for:\n%s", err, want, text)
+		}
+	}
+}
+
+func TestVariablesAndSecretFiles(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "token"), []byte("\uFEFFfrom a file\r\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("BROKERS", "a:1, b:2")
+	t.Setenv("EMPTY", "")
+	t.Setenv("ODD", "x: ${y} #z")
+	text := strings.NewReplacer("[localhost:9092]", "${BROKERS}", "100/s", "${EMPTY:-7}/s").Replace(minimal) +
+		"    bearer_token: ${file:token}\n    headers:\n      A: ${ODD} $${B} $C\n"
+	c, err := Parse(filepath.Join(dir, "shaper.yaml"), []byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := fmt.Sprintf("%v|%v|%s|%s", c.Source.Kafka.Brokers, c.Limit.Rate, c.Sink.HTTP.BearerToken.Reveal(), c.Sink.HTTP.Headers["A"].Text[0])
+	if want := "[a:1 b:2]|7/s|from a file|x: ${y} #z ${B} $C"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if shown := fmt.Sprintf("%v %+v %#v %s", *c.Sink.HTTP, *c.Sink.HTTP, *c.Sink.HTTP, c.Sink.HTTP.BearerToken); strings.Contains(shown, "from a file") {
+		t.Errorf("a secret prints: %s", shown)
+	}
+}
+
+func TestProblemsNeverShowAValue(t *testing.T) {
+	t.Setenv("SECRET", "hunter2")
+	for _, text := range []string{
+		`source: {nats: {url: "nats://app:${SECRET}%@host", stream: S, ack_wait: "${SECRET}"}}`,
+		`sink: {http: {url: "http://app:${SECRET}@:x/", bearer_token: "${SECRET}\n", headers: {A: "{{${SECRET}}}"}}}`,
+		`source: {kafka: {brokers: ["app:${SECRET}@host:1"], sasl: {mechanism: "${SECRET}"}}}`,
+		"sink:\n  http:\n    bearer_token: *hunter2",
+	} {
+		if _, err := Parse("f", []byte(text)); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s gives %v", text, err)
+		}
+	}
+}
+
+func TestAHugeFileIsRefused(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "huge.yaml")
+	if err := os.WriteFile(file, make([]byte, maxFileSize+1), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Load(file); err == nil || !strings.Contains(err.Error(), "1 MiB") {
+		t.Error(err)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(minimal)
+	f.Add("a: &a [*a]\nsource: *a\nsink: &s {http: *s}")
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(strings.ToLower(text), "file") {
+			return // the fuzzer must not choose files to open
+		}
+		c, err := Parse("f", []byte(text))
+		if err != nil {
+			return
+		}
+		if s := c.Settings(); s.Capacity < 1 || s.MaxInFlight < 1 || s.MaxBytes < 1 || s.Rate.Price(s.Margin) < 1 || s.Retry.MinBackoff < 1 {
+			t.Fatalf("accepted %+v", s)
+		}
+	})
+}

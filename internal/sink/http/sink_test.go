@@ -1,0 +1,224 @@
+package http_test
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"shaper/internal/config"
+	"shaper/internal/shaper"
+	sink "shaper/internal/sink/http"
+	"shaper/internal/testenv"
+)
+
+func newSink(t *testing.T, url, keys string) *sink.Sink {
+	t.Helper()
+	c, err := config.Parse("f", fmt.Appendf(nil, "source: {nats: {embedded: true}}\nlimit: {rate: 1/s}\nsink: {http: {url: %q, %s}}", url, keys))
+	testenv.Check(t, err)
+	s := sink.New(c.Sink.HTTP, 4)
+	t.Cleanup(s.Close)
+	return s
+}
+
+func serve(t *testing.T, handler http.HandlerFunc) string {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func send(s *sink.Sink, m shaper.Message) shaper.Result {
+	return s.Send(context.Background(), shaper.Attempt{Message: &m, Number: 2, At: time.Unix(1, 5)})
+}
+
+func TestTheRequest(t *testing.T) {
+	seen := make(chan string, 1)
+	url := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		var text strings.Builder
+		body, _ := io.ReadAll(r.Body)
+		fmt.Fprintf(&text, "%s %s %s\n", r.Method, r.Host, r.RequestURI)
+		_ = r.Header.Write(&text)
+		seen <- strings.ReplaceAll(text.String(), "\r", "") + string(body)
+	})
+	s := newSink(t, url+"/{{key}}?t={{topic}}", `method: put, bearer_token: abc,
+		headers: {host: virtual, x-key: "<{{key}}>", x-absent: "{{header.none}}", x-space: "{{header.s}}", user-agent: mine}`)
+	result := send(s, shaper.Message{
+		ID: "a&b:1", Topic: "a&b", Partition: 1, Offset: 2, Key: []byte("\r\nX: 5%\xff/"), Value: []byte("{\x00\xff"),
+		Headers: []shaper.Header{{Name: "s", Value: []byte(" a")}, {Name: "Cookie", Value: []byte("not forwarded")}},
+	})
+	want := "PUT virtual /%0D%0AX:%205%25%FF%2F?t=a%26b\n" + `Authorization: Bearer abc
+Content-Length: 3
+Content-Type: application/json
+Idempotency-Key: a&b:1
+Shaper-Attempt: 2
+Shaper-Offset: 2
+Shaper-Partition: 1
+Shaper-Sent-At: 1970-01-01T00:00:01.000000005Z
+Shaper-Topic: a&b
+User-Agent: mine
+X-Key: <%0D%0AX: 5%25%FF/>
+X-Space: %20a
+` + "{\x00\xff"
+	if got := <-seen; result.Outcome != shaper.Delivered || got != want {
+		t.Errorf("%v with:\n%s\nwant:\n%s", result, got, want)
+	}
+	for _, key := range [][]byte{nil, []byte(".."), {}} {
+		if result := send(s, shaper.Message{Key: key}); result.Outcome != shaper.Rejected {
+			t.Errorf("the key %q gives %v", key, result)
+		}
+	}
+}
+
+func TestBasicAuth(t *testing.T) {
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if user, password, _ := r.BasicAuth(); user != "app" || password != "p@ss" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	})
+	for _, s := range []*sink.Sink{newSink(t, url, "basic_auth: {username: app, password: p@ss}"), newSink(t, strings.Replace(url, "//", "//app:p%40ss@", 1), "")} {
+		if result := send(s, shaper.Message{}); result.Outcome != shaper.Delivered {
+			t.Error(result)
+		}
+	}
+}
+
+func TestOutcomes(t *testing.T) {
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		code, _ := strconv.Atoi(r.URL.Path[1:])
+		w.Header().Set("Location", "/200")
+		w.WriteHeader(code)
+	})
+	for keys, outcomes := range map[string]map[shaper.Outcome][]int{
+		"": {
+			shaper.Delivered: {200, 201, 204}, shaper.Rejected: {400, 413, 422}, shaper.Unavailable: {429, 502, 503, 504},
+			shaper.Misconfigured: {301, 302, 307, 308, 401, 403}, shaper.Unclear: {404, 408, 409, 500},
+		},
+		"status: {rejected: [4xx], delivered: [409], unclear: [502, 202], unavailable: 429}": {
+			shaper.Delivered: {200, 409}, shaper.Rejected: {401, 404}, shaper.Unavailable: {429, 503}, shaper.Unclear: {202, 502},
+		},
+	} {
+		s := newSink(t, url+"/{{key}}", keys)
+		for want, codes := range outcomes {
+			for _, code := range codes {
+				if got := send(s, shaper.Message{Key: fmt.Append(nil, code)}); got.Outcome != want {
+					t.Errorf("%d with %q is %v, want %v", code, keys, got.Outcome, want)
+				}
+			}
+		}
+	}
+}
+
+func TestRetryAfter(t *testing.T) {
+	s := newSink(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
+		value, _ := io.ReadAll(r.Body)
+		w.Header().Set("Date", "Mon, 01 Jan 2001 00:00:00 GMT") // far from our clock
+		w.Header().Set("Retry-After", string(value))
+		w.WriteHeader(http.StatusTooManyRequests)
+	}), "")
+	for value, want := range map[string]time.Duration{
+		"7": 7 * time.Second, "0.5": 500 * time.Millisecond, "0": 0, "-3": 0, "soon": 0, "NaN": 0, "Inf": 0, "": 0,
+		"Mon, 01 Jan 2001 00:01:30 GMT": 90 * time.Second, "Sun, 31 Dec 2000 00:00:00 GMT": 0,
+		strings.Repeat("9", 40): (1<<31 - 1) * time.Second,
+	} {
+		if got := send(s, shaper.Message{Value: []byte(value)}); got.RetryAfter != want || got.Outcome != shaper.Unavailable {
+			t.Errorf("%q gives %v, want %v", value, got, want)
+		}
+	}
+}
+
+func TestFailuresWithoutAnAnswerShowNoSecret(t *testing.T) {
+	hanging := serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	for host, want := range map[string]shaper.Result{
+		"http://" + testenv.FreeAddress(t): {Outcome: shaper.Unavailable, Unseen: true},
+		hanging:                            {Outcome: shaper.Unclear},
+		strings.Replace(hanging, "http", "https", 1): {Outcome: shaper.Misconfigured, Unseen: true},
+	} {
+		timeout := map[bool]string{true: "50ms", false: "1m"}[host == hanging]
+		got := send(newSink(t, strings.Replace(host, "//", "//u:hunter2@", 1)+"/hunter2?t=hunter2", "timeout: "+timeout), shaper.Message{})
+		if got.Outcome != want.Outcome || got.Unseen != want.Unseen || strings.Contains(got.Err.Error(), "hunter2") {
+			t.Errorf("%s gives %v, want %v", host, got, want)
+		}
+	}
+}
+
+func TestABrokenConnectionCausesNoResend(t *testing.T) {
+	for _, method := range []string{"POST", "GET", "DELETE"} {
+		for _, body := range []string{"", "body"} {
+			var requests atomic.Int32
+			s := newSink(t, serve(t, func(http.ResponseWriter, *http.Request) {
+				if requests.Add(1) == 2 { // on the connection that the first left open
+					panic(http.ErrAbortHandler)
+				}
+			}), "method: "+method)
+			m := shaper.Message{ID: "id", Value: []byte(body)}
+			send(s, m)
+			if result := send(s, m); result.Outcome != shaper.Unclear || requests.Load() != 2 {
+				t.Errorf("%s of %q: %v after %d requests", method, body, result, requests.Load())
+			}
+		}
+	}
+}
+
+func TestARefusedHTTP2StreamCausesNoResend(t *testing.T) {
+	cert := testenv.NewCertificate(t)
+	cert.Config.NextProtos = []string{"h2"}
+	listener := tls.NewListener(testenv.Listen(t), cert.Config)
+	var requests atomic.Int32
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go refuseStreams(conn, &requests)
+		}
+	}()
+	s := newSink(t, "https://"+listener.Addr().String(), cert.Section())
+	for i, body := range []string{"", "body", "", "body"} {
+		if result := send(s, shaper.Message{Value: []byte(body)}); result.Outcome != shaper.Unclear || int(requests.Load()) != i+1 {
+			t.Fatalf("%q: %v after %d requests", body, result, requests.Load())
+		}
+	}
+}
+
+func refuseStreams(conn net.Conn, requests *atomic.Int32) {
+	defer conn.Close()
+	_ = binary.Read(conn, binary.BigEndian, new([len(http2.ClientPreface)]byte))
+	framer := http2.NewFramer(conn, conn)
+	_ = framer.WriteSettings()
+	for frame, err := framer.ReadFrame(); err == nil; frame, err = framer.ReadFrame() {
+		if frame.Header().Type == http2.FrameHeaders {
+			requests.Add(1)
+			_ = framer.WriteRSTStream(frame.Header().StreamID, http2.ErrCodeRefusedStream)
+		}
+	}
+}
+
+func TestMutualTLS(t *testing.T) {
+	cert := testenv.NewCertificate(t)
+	var requests atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
+	server.TLS, server.Config.ErrorLog = cert.Config, log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	for keys, works := range map[string]bool{"": false, fmt.Sprintf("tls: {ca_file: %q}", cert.CertFile): false, cert.Section(): true} {
+		s := newSink(t, server.URL, keys)
+		if _, err := s.Check(t.Context()); (err == nil) != works {
+			t.Errorf("the check with %q gives %v", keys, err)
+		}
+		if result := send(s, shaper.Message{}); (result.Outcome == shaper.Delivered) != works || result.Outcome == shaper.Rejected {
+			t.Errorf("a send with %q gives %v", keys, result)
+		}
+	}
+	if requests.Load() != 1 {
+		t.Errorf("%d requests, want only the one send", requests.Load())
+	}
+}
