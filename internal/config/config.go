@@ -72,20 +72,24 @@ type Log struct {
 }
 
 func (c *Config) check(p *problems) {
-	if c.Retry.MinBackoff > c.Retry.MaxBackoff {
-		if p.has("retry.max_backoff") && p.has("retry.min_backoff") {
-			p.add("retry.min_backoff", "is above retry.max_backoff; swap them")
-		} else if p.has("retry.max_backoff") {
-			c.Retry.MinBackoff = c.Retry.MaxBackoff
-		} else {
-			c.Retry.MaxBackoff = c.Retry.MinBackoff
-		}
-	}
 	if c.Bucket.Capacity == 0 {
 		threeSeconds := int(min(math.Ceil(3*c.Limit.Rate.PerSecond()), 10_000))
 		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight)
 	}
 	c.Source.checkWith(c, p)
+}
+
+// check lets a default give way to the bound that the user did set.
+func (r *Retry) check(p *problems) {
+	switch {
+	case r.MinBackoff <= r.MaxBackoff:
+	case !p.has("min_backoff"):
+		r.MinBackoff = r.MaxBackoff
+	case !p.has("max_backoff"):
+		r.MaxBackoff = r.MinBackoff
+	default:
+		p.add("min_backoff", "is above max_backoff; swap them")
+	}
 }
 
 // Settings returns what the core needs to know.

@@ -110,7 +110,7 @@ shaper.yaml:16: sink.http.timeout: not a duration; write a number and a unit, su
 func TestProblems(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.Replace(minimal, old, replacement, 1) }
 	nats := func(keys string) string {
-		return "source: {nats: {" + keys + "}}\n" + minimal[strings.Index(minimal, "limit"):]
+		return "source: {nats: {" + keys + "}}\n" + "limit: {rate: 1/s}\nsink: {http: {url: 'http://h'}}\n"
 	}
 	for text, want := range map[string]string{
 		"":                                           ":1: source: is missing; add it, with keys from: kafka, nats",

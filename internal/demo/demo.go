@@ -138,7 +138,8 @@ func sendShaped(ctx context.Context, url string, tasks []string, rate int) (err 
 		defer stop()
 		return w.Run(shaping)
 	})
-	for w.Stats.Delivered.Load() < int64(len(tasks)) && shaper.Sleep(shaping, columnWidth) {
+	for alive := true; alive && w.Stats.Delivered.Load() < int64(len(tasks)); {
+		alive = shaper.Sleep(shaping, columnWidth)
 	}
 	stop()
 	return errors.Join(running.Wait(), ctx.Err())

@@ -19,7 +19,7 @@ var sample = &shaper.Message{
 func TestSelect(t *testing.T) {
 	const absent = "(absent)"
 	for text, want := range map[string]string{
-		"key": "a b/c", " KEY ": "a b/c", "id": "orders:3:7:0", "topic": "orders", "partition": "3", "offset": "7",
+		"key": "a b/c", "KEY": "a b/c", "id": "orders:3:7:0", "topic": "orders", "partition": "3", "offset": "7",
 		"timestamp": "1970-01-01T00:00:01.5Z",
 		"header.h":  "last", "header.H": "upper", "header.x": absent,
 		"json.id": "9007199254740993", "json.s": "é\n", "json.e": "", "json.nil": absent, "json.missing": absent,

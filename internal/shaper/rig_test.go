@@ -172,7 +172,7 @@ func (r *rig) Fill(ctx context.Context, bucket *shaper.Bucket) error {
 	}()
 	for {
 		if _, _, err := bucket.Room(ctx); err != nil || ctx.Err() != nil {
-			return nil //nolint:nilerr // the term is over
+			return nil
 		}
 		if m := r.fetch(); m != nil {
 			bucket.TryPut(m)

@@ -49,7 +49,7 @@ func Run(t testing.TB, text string) *Pipeline {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := p.Worker.Run(ctx); err != nil {
+		if err := p.Run(ctx); err != nil {
 			t.Errorf("Run: %v", err)
 		}
 	})
@@ -63,7 +63,7 @@ func RunError(t testing.TB, text string) error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	defer cancel()
-	return open(t, text).Worker.Run(ctx)
+	return open(t, text).Run(ctx)
 }
 
 // AwaitDeadLetters waits until exactly n are listed.

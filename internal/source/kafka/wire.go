@@ -47,7 +47,7 @@ type fetchedPartition struct {
 	Records              []byte                      `kafka:"min=v4,max=v11"`
 }
 
-func (*fetchResponse) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive,staticcheck // kafka-go's name
+func (*fetchResponse) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive // kafka-go's name
 
 func (r *rawFetch) Required(versions map[protocol.ApiKey]int16) bool {
 	r.version = versions[protocol.Fetch]
