@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"shaper/internal/config"
+	"shaper/internal/shaper"
 	"shaper/internal/worker"
 )
 
@@ -43,17 +45,28 @@ func newCheck() *cobra.Command {
 }
 
 func describe(out io.Writer, c *config.Config) {
-	limit := c.Limit
-	price := limit.Rate.Price(limit.Margin)
+	s := c.Settings()
+	price := s.Rate.Price(s.Margin)
 	fmt.Fprintln(out, "The config is valid.")
-	fmt.Fprintf(out, "  rate     at most %s: one send every %v, which uses %.1f%% of it\n",
-		limit.Rate, roughly(price), 100*limit.Rate.Share(limit.Margin))
-	if latency := price.Seconds() * float64(limit.MaxInFlight); latency < time.Minute.Seconds() {
-		fmt.Fprintf(out, "  senders  %d, enough while the sink answers within %v\n", limit.MaxInFlight, roughly(price*time.Duration(limit.MaxInFlight)))
+	fmt.Fprintf(out, "  rate     at most %s: one message every %v; a backlog uses %.1f%% of it\n", s.Rate, roughly(price), 100*s.Share())
+	perCall := price.Seconds()
+	switch b := s.Batching; {
+	case b.Prepaid:
+		perCall *= float64(b.Size)
+		fmt.Fprintf(out, "  batches  up to %d messages\n", b.Size)
+	case b.Size > 1:
+		perCall = max(perCall, shaper.Linger.Seconds())
+		fmt.Fprintln(out, "  batches  rows that are due together share a statement")
 	}
-	fmt.Fprintf(out, "  bucket   %s messages or %s\n", humanize.Comma(int64(c.Bucket.Capacity)), humanize.IBytes(uint64(c.Bucket.MaxBytes)))
-	if key := c.Order.Key.Selector; key != nil {
-		fmt.Fprintf(out, "  order    kept for each %s\n", key)
+	if s.Requests.Count > 0 {
+		fmt.Fprintf(out, "  requests at most %s\n", s.Requests)
+	}
+	if latency := perCall * float64(s.MaxInFlight); latency < time.Minute.Seconds() {
+		fmt.Fprintf(out, "  senders  %d, enough while the sink answers within %v\n", s.MaxInFlight, roughly(time.Duration(latency*float64(time.Second))))
+	}
+	fmt.Fprintf(out, "  bucket   %s messages or %s\n", humanize.Comma(int64(s.Capacity)), humanize.IBytes(uint64(s.MaxBytes)))
+	if keys := c.Order.Keys(); len(keys) > 0 {
+		fmt.Fprintf(out, "  order    kept by %s\n", strings.Trim(fmt.Sprint(keys), "[]"))
 	} else {
 		fmt.Fprintln(out, "  order    not kept; set order.key if it matters")
 	}

@@ -11,7 +11,7 @@ func newDemo() *cobra.Command {
 		Use:   "demo",
 		Short: "See a burst break a fragile service, and then pass through shaper",
 		Long: `Send one burst straight at a small, fragile HTTP service, and then the same burst
-through a real pipeline on the embedded broker. It takes about ten seconds, uses
+through a real pipeline on the embedded broker. It takes a few seconds, uses
 only loopback, and leaves no files behind.`,
 		Args: cobra.NoArgs,
 		RunE: action(func(cmd *cobra.Command, _ []string) error {

@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -23,8 +24,9 @@ import (
 
 // Exit codes.
 const (
-	exitFailure = 1
-	exitUsage   = 2 // a mistake in the command line or the config file
+	exitFailure     = 1
+	exitUsage       = 2 // a mistake in the command line or the config file
+	exitInterrupted = 130
 )
 
 func main() {
@@ -73,6 +75,10 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		fmt.Fprintln(root.ErrOrStderr(), "shaper:", strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted"))
+		return exitInterrupted
 	}
 	if problems, ok := errors.AsType[*config.Error](err); ok {
 		fmt.Fprintln(root.ErrOrStderr(), problems)

@@ -19,8 +19,9 @@ type Config struct {
 	Source     Source     `key:"source" required:"true" doc:"Where messages come from: exactly one of 'kafka' and 'nats'."`
 	Limit      Limit      `key:"limit" required:"true" doc:"What the sink may be asked to take."`
 	Bucket     Bucket     `key:"bucket" doc:"Messages held in memory. When it is full, fetching stops and the broker keeps the backlog."`
-	Order      Order      `key:"order" doc:"Messages with the same topic and ordering key are delivered one at a time, in order."`
-	Sink       Sink       `key:"sink" required:"true" doc:"Where messages go."`
+	Batch      Batch      `key:"batch" doc:"Several messages in one request or statement. See [Batches](batches.md)."`
+	Order      Order      `key:"order" doc:"Messages with the same ordering key, from the same topic or stream, are delivered one at a time, in order."`
+	Sink       Sink       `key:"sink" required:"true" doc:"Where messages go: exactly one of 'http' and 'sql'."`
 	Retry      Retry      `key:"retry" doc:"What follows a failed send. See [Failures](failures.md)."`
 	DeadLetter DeadLetter `key:"dead_letter" doc:"Where messages that cannot be delivered are kept. It is created on first need."`
 	Admin      Admin      `key:"admin" doc:"The HTTP server for '/healthz'."`
@@ -30,19 +31,22 @@ type Config struct {
 // Limit is the limit section.
 type Limit struct {
 	Rate        pace.Rate     `key:"rate" required:"true" example:"100/s" doc:"The most sends in any period, evenly spaced: '100/s', '0.5/s', '600/min', '10/500ms', '1000/h'. Retries count."`
-	MaxInFlight int           `key:"max_in_flight" default:"64" min:"1" max:"10000" doc:"The most sends under way at once. The full rate needs at least rate × the sink's latency."`
+	Requests    pace.Rate     `key:"requests" doc:"The most requests or statements in any period, where 'rate' counts the messages in them."`
+	MaxInFlight int           `key:"max_in_flight" min:"1" max:"10000" doc:"The most requests or connections in use at once. By default 64 for HTTP and 8 for SQL. SQLite always has 1."`
 	Margin      time.Duration `key:"margin" default:"0s" min:"0s" max:"1h" doc:"Added to the period, for a sink that counts strictly over a network whose delay varies."`
 }
 
 // Bucket is the bucket section.
 type Bucket struct {
-	Capacity int   `key:"capacity" min:"1" max:"1000000" doc:"The most messages held. By default 3 s of the rate, at most 10,000 and at least twice 'max_in_flight'."`
+	Capacity int   `key:"capacity" min:"1" max:"1000000" doc:"The most messages held. By default 3 s of the rate, at most 10,000 and at least twice 'max_in_flight' or 'batch.size'."`
 	MaxBytes Bytes `key:"max_bytes" default:"16MiB" min:"1B" doc:"The byte budget for keys, values and headers. The last message in may exceed it, so one of any size gets through."`
 }
 
 // Order is the order section.
 type Order struct {
-	Key OrderKey `key:"key" doc:"A selector, or 'none'. By default the record's key on Kafka, and none on NATS. A message without one is not ordered."`
+	Key OrderKey `key:"key" doc:"A selector, or 'none'. By default the record's key on Kafka, and none on NATS. Where that gives nothing, the values of 'sink.sql.key'. A message without any is not ordered."`
+
+	rowKey []selector.Selector
 }
 
 // Retry is the retry section.
@@ -72,11 +76,19 @@ type Log struct {
 }
 
 func (c *Config) check(p *problems) {
+	c.Sink.checkWith(c, p)
 	if c.Bucket.Capacity == 0 {
 		threeSeconds := int(min(math.Ceil(3*c.Limit.Rate.PerSecond()), 10_000))
-		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight)
+		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight, 2*c.prepaidSize())
 	}
 	c.Source.checkWith(c, p)
+}
+
+func (c *Config) prepaidSize() int {
+	if b := c.batching(); b.Prepaid {
+		return b.Size
+	}
+	return 0
 }
 
 // check lets a default give way to the bound that the user did set.
@@ -94,19 +106,45 @@ func (r *Retry) check(p *problems) {
 
 // Settings returns what the core needs to know.
 func (c *Config) Settings() shaper.Settings {
-	s := shaper.Settings{
-		Rate:        c.Limit.Rate,
-		Margin:      c.Limit.Margin,
-		MaxInFlight: c.Limit.MaxInFlight,
-		Capacity:    c.Bucket.Capacity,
-		MaxBytes:    int64(c.Bucket.MaxBytes),
-		Retry:       shaper.RetryPolicy(c.Retry),
-		Grace:       min(c.Sink.timeout()+time.Second, maxGrace),
+	return shaper.Settings{
+		Rate:              c.Limit.Rate,
+		Requests:          c.Limit.Requests,
+		Margin:            c.Limit.Margin,
+		Batching:          c.batching(),
+		OrderKey:          c.orderKey(),
+		OrderAcrossTopics: c.Source.NATS != nil, // a stream is one sequence
+		MaxInFlight:       c.Limit.MaxInFlight,
+		Capacity:          c.Bucket.Capacity,
+		MaxBytes:          int64(c.Bucket.MaxBytes),
+		Retry:             shaper.RetryPolicy(c.Retry),
+		Grace:             min(c.Sink.timeout()+time.Second, maxGrace),
 	}
-	if key := c.Order.Key.Selector; key != nil {
-		s.OrderKey = key.Select
+}
+
+func (c *Config) orderKey() func(*shaper.Message) []byte {
+	if len(c.Order.Keys()) == 0 {
+		return nil
 	}
-	return s
+	return func(m *shaper.Message) (key []byte) {
+		if chosen := c.Order.Key.Selector; chosen != nil {
+			key = chosen.Select(m)
+		}
+		if len(key) == 0 {
+			key = nil
+			for _, part := range c.Order.rowKey {
+				key = append(key, part.Select(m)...)
+			}
+		}
+		return key
+	}
+}
+
+// Keys returns the selectors that order messages, if any do.
+func (o Order) Keys() []selector.Selector {
+	if o.Key.Selector == nil {
+		return o.rowKey
+	}
+	return append([]selector.Selector{*o.Key.Selector}, o.rowKey...)
 }
 
 // maxGrace fits a stop into Kubernetes' default of 30 s, with time left to commit.

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 	"unicode/utf16"
+
+	"shaper/internal/shaper"
 )
 
 const minimal = `source:
@@ -51,6 +53,25 @@ func TestDefaults(t *testing.T) {
 	}
 	if parse(t, strings.Replace(minimal, "    topics", "    tls:\n    topics", 1)).Source.Kafka.TLS == nil {
 		t.Error("a bare tls key means no TLS")
+	}
+}
+
+func TestDefaultsForSQL(t *testing.T) {
+	settings := func(limit, keys string) shaper.Settings {
+		return parse(t, "source: {nats: {embedded: true}}\nlimit: {"+limit+"}\nsink: {sql: {dsn: 'postgres://h/d', "+keys+"}}").Settings()
+	}
+	if s := settings("rate: 1000/s", "table: t"); s.MaxInFlight != 8 || s.Batching.Size != 1000 || s.Batching.Prepaid || s.OrderKey != nil {
+		t.Errorf("%+v", s)
+	}
+	// Fewer statements must neither cost much of the rate nor loosen its bound.
+	for requests, size := range map[string]int{"20/s": 50, "7/s": 142, "60/min": 500, "1/min": 1000} {
+		if s := settings("rate: 1000/s, requests: "+requests, "table: t"); s.Batching.Size != size || !s.Batching.Prepaid {
+			t.Errorf("%s: %+v", requests, s.Batching)
+		}
+	}
+	upsert := settings("rate: 1/s", "table: t, key: [a, b], on_conflict: update")
+	if key := upsert.OrderKey(&shaper.Message{Value: []byte(`{"a": 1, "b": "x", "c": 2}`)}); string(key) != "1x" || !upsert.OrderAcrossTopics {
+		t.Errorf("an upsert is ordered by %q", key)
 	}
 }
 
@@ -109,38 +130,53 @@ shaper.yaml:16: sink.http.timeout: not a duration; write a number and a unit, su
 
 func TestProblems(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.Replace(minimal, old, replacement, 1) }
+	sql := func(keys string) string {
+		return "source: {nats: {embedded: true}}\nlimit: {rate: 1/s}\nsink: {sql: {" + keys + "}}"
+	}
 	nats := func(keys string) string {
 		return "source: {nats: {" + keys + "}}\n" + "limit: {rate: 1/s}\nsink: {http: {url: 'http://h'}}\n"
 	}
 	for text, want := range map[string]string{
-		"":                                           ":1: source: is missing; add it, with keys from: kafka, nats",
-		"- a list":                                   ":1: expected indented lines",
-		edit("100/s", "100"):                         ":6: limit.rate: the rate has no unit",
-		edit("100/s", ""):                            ":6: limit.rate: is empty",
-		edit("rate: 100/s", "rate:100/s"):            ":6: limit: expected indented lines of key: value here, with a space",
-		edit("  rate", "\trate"):                     ":6: not valid YAML: a tab in the indentation",
-		edit("localhost:9092", "${BROKER}"):          "put quotes around",
-		edit("100/s", "100/s\n  RATE: 5/s"):          ":7: limit.RATE: is already set on line 6",
-		edit("[orders]", "[orders, orders.dlq]"):     "would be a loop",
-		edit("[orders]", "[or/ders]"):                "a topic name has only",
-		edit("/orders", "/{key}"):                    "write {{key}}",
-		edit("localhost:8080", "{{key}}"):            "not in the host",
-		minimal + "---\n" + minimal:                  "a second YAML document",
-		minimal + "colour: red":                      ":10: colour: unknown key; the keys here are source, limit",
-		minimal + "    headers: {'a b': c}":          "not a header name",
-		minimal + "    headers: {Content-Length: 1}": "is set by the HTTP client",
-		minimal + "    status: {rejected: [40]}":     "not a status",
-		minimal + "    tls: {ca_file: missing.pem}":  "missing.pem: no such file",
-		minimal + "    tls: {cert_file: c.pem}":      "needs key_file",
-		minimal + "    method: FETCH":                "must be one of POST",
-		minimal + "    bearer_token: ${1}":           "a broken ${...}",
-		minimal + "dead_letter: {stream: X}":         "is for NATS",
-		nats("url: h"):                               "needs stream or subjects",
-		nats("url: h, core: true, stream: S"):        "is for JetStream",
-		nats("url: h, stream: S, username: u"):       "needs password",
-		nats("url: h, subjects: [a.>.b]"):            "is not a subject",
-		nats("embedded: {listen: '0.0.0.0:1'}"):      "must be a loopback address",
-		nats("embedded: true") + "order: {key: key}": "NATS messages have no key",
+		"":                                                        ":1: source: is missing; add it, with keys from: kafka, nats",
+		"- a list":                                                ":1: expected indented lines",
+		edit("100/s", "100"):                                      ":6: limit.rate: the rate has no unit",
+		edit("100/s", ""):                                         ":6: limit.rate: is empty",
+		edit("rate: 100/s", "rate:100/s"):                         ":6: limit: expected indented lines of key: value here, with a space",
+		edit("  rate", "\trate"):                                  ":6: not valid YAML: a tab in the indentation",
+		edit("localhost:9092", "${BROKER}"):                       "put quotes around",
+		edit("100/s", "100/s\n  RATE: 5/s"):                       ":7: limit.RATE: is already set on line 6",
+		edit("[orders]", "[orders, orders.dlq]"):                  "would be a loop",
+		edit("[orders]", "[or/ders]"):                             "a topic name has only",
+		edit("/orders", "/{key}"):                                 "write {{key}}",
+		edit("localhost:8080", "{{key}}"):                         "not in the host",
+		minimal + "---\n" + minimal:                               "a second YAML document",
+		minimal + "colour: red":                                   ":10: colour: unknown key; the keys here are source, limit",
+		minimal + "    headers: {'a b': c}":                       "not a header name",
+		minimal + "    headers: {Content-Length: 1}":              "is set by the HTTP client",
+		minimal + "    status: {rejected: [40]}":                  "not a status",
+		minimal + "    tls: {ca_file: missing.pem}":               "missing.pem: no such file",
+		minimal + "    tls: {cert_file: c.pem}":                   "needs key_file",
+		minimal + "    method: FETCH":                             "must be one of POST",
+		minimal + "    bearer_token: ${1}":                        "a broken ${...}",
+		minimal + "dead_letter: {stream: X}":                      "is for NATS",
+		sql("dsn: 'oracle://h', table: t"):                        "must start with postgres://",
+		sql("dsn: 'sqlite::memory:', table: t"):                   "names no file",
+		sql("dsn: 'mysql://h/d'"):                                 "needs table or statement",
+		sql("dsn: 'mysql://h/d', table: a.b.c"):                   "not a table",
+		sql("dsn: 'mysql://h/d', table: t, on_conflict: update"):  "sink.sql.key: is missing",
+		sql("dsn: 'mysql://h/d', table: t, key: a"):               "has no effect by itself",
+		sql("dsn: 'mysql://h/d', table: t, columns: {a: body}"):   "columns.a: not a selector",
+		sql(`dsn: 'mysql://h/d', statement: "CALL f('{{key}}')"`): "remove the quotes",
+		minimal + "batch: {wait: 1s}":                             "needs batch.size",
+		minimal + "    cloudevents: true\nbatch: {size: 5}":       "cannot be combined with batch.size",
+		minimal + "    forward_headers: [X_Forwarded_For]":        "a message must not set",
+		minimal + "    signing_secrets: whsec_c2hvcnQ=":           "not a signing secret",
+		nats("url: h"):                                            "needs stream or subjects",
+		nats("url: h, core: true, stream: S"):                     "is for JetStream",
+		nats("url: h, stream: S, username: u"):                    "needs password",
+		nats("url: h, subjects: [a.>.b]"):                         "is not a subject",
+		nats("embedded: {listen: '0.0.0.0:1'}"):                   "must be a loopback address",
+		nats("embedded: true") + "order: {key: key}":              "NATS messages have no key",
 	} {
 		if _, err := Parse("f", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q, for:\n%s", err, want, text)
@@ -177,6 +213,7 @@ func TestProblemsNeverShowAValue(t *testing.T) {
 		`source: {nats: {url: "nats://app:${SECRET}%@host", stream: S, ack_wait: "${SECRET}"}}`,
 		`sink: {http: {url: "http://app:${SECRET}@:x/", bearer_token: "${SECRET}\n", headers: {A: "{{${SECRET}}}"}}}`,
 		`source: {kafka: {brokers: ["app:${SECRET}@host:1"], sasl: {mechanism: "${SECRET}"}}}`,
+		`sink: {sql: {dsn: "postgres://app:1/${SECRET}@host/db"}}`,
 		"sink:\n  http:\n    bearer_token: *hunter2",
 	} {
 		if _, err := Parse("f", []byte(text)); err == nil || strings.Contains(err.Error(), "hunter2") {

@@ -170,6 +170,8 @@ func (d decoder) parse(text string, tag reflect.StructTag, out reflect.Value) (e
 	switch v := out.Addr().Interface().(type) {
 	case encoding.TextUnmarshaler:
 		return v.UnmarshalText([]byte(text))
+	case *DSN:
+		*v, err = parseDSN(text, d.path)
 	case *Path:
 		*v = Path(d.path(text))
 	case *bool:

@@ -73,6 +73,8 @@ func addSyntaxError(p *problems, err error, text []byte) {
 	cause = unknownAnchor.ReplaceAllString(cause, "a value starts with *; put it in quotes")
 	if at := tabInIndent.FindIndex(text); at != nil {
 		line, cause = 1+bytes.Count(text[:at[0]], []byte("\n")), "a tab in the indentation; use spaces"
+	} else if at := bytes.Index(text, []byte("\u00a0")); at >= 0 {
+		line, cause = 1+bytes.Count(text[:at], []byte("\n")), "a non-breaking space, as web pages have; use an ordinary one"
 	} else if bracesInList.Match(text) {
 		cause += "; put quotes around a value that starts with {{, and around ${VAR} inside [ ] or { }"
 	}

@@ -1,82 +1,80 @@
 package config
 
 import (
-	"net/http"
-	"strings"
+	"cmp"
+	"math"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
-	"shaper/internal/selector"
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
 )
 
 // Sink is the sink section.
 type Sink struct {
-	HTTP *HTTP `key:"http" required:"true" doc:"One request per message, with the value as its body, byte for byte."`
+	HTTP *HTTP `key:"http" doc:"One request per message, with the value as its body, byte for byte. See [HTTP sink](http.md)."`
+	SQL  *SQL  `key:"sql" doc:"One row per message. See [SQL sink](sql.md)."`
 }
 
-// HTTP is the sink.http section.
-type HTTP struct {
-	URL         selector.URL                 `key:"url" required:"true" example:"https://api.example.com/orders" doc:"The endpoint. Its path and query may hold [placeholders](#selectors-and-templates)."`
-	Method      string                       `key:"method" default:"POST" oneof:"POST PUT PATCH DELETE GET" doc:"The request method."`
-	Timeout     time.Duration                `key:"timeout" default:"10s" min:"1ms" max:"1h" doc:"The limit for one attempt, from connecting to the end of the answer."`
-	Headers     map[string]selector.Template `key:"headers" doc:"Request headers, whose values may hold placeholders. By default 'Content-Type' is 'application/json' for a JSON object or array, and 'application/octet-stream' for anything else."`
-	BearerToken Secret                       `key:"bearer_token" doc:"Sent as 'Authorization: Bearer'."`
-	BasicAuth   *BasicAuth                   `key:"basic_auth" doc:"HTTP basic authentication."`
-	TLS         *TLS                         `key:"tls" doc:"A section of [TLS keys](#tls), for an https URL."`
-	Status      Status                       `key:"status" doc:"Status codes ('409') or classes ('4xx') to treat otherwise than [by default](failures.md#outcomes). A code wins over a class."`
+// Batch is the batch section.
+type Batch struct {
+	Size     int           `key:"size" min:"1" max:"10000" doc:"Fill batches up to this many messages. A window may then hold size − 1 more than the rate."`
+	Wait     time.Duration `key:"wait" default:"0s" min:"0s" max:"1h" doc:"How long a message may wait for its batch to fill. It needs 'size'."`
+	MaxBytes Bytes         `key:"max_bytes" default:"1MiB" min:"1B" doc:"The most bytes of messages in a batch. A larger message goes alone."`
+	Format   string        `key:"format" default:"json" oneof:"json ndjson" doc:"HTTP only: a JSON array, or one JSON value per line."`
 }
 
-// BasicAuth is the sink.http.basic_auth section.
-type BasicAuth struct {
-	Username string `key:"username" required:"true" doc:"The user."`
-	Password Secret `key:"password" doc:"Its password."`
-}
+func (s *Sink) check(p *problems) { p.exactlyOne("http", "sql") }
 
-// Status is the sink.http.status section.
-type Status struct {
-	Delivered     []StatusRange `key:"delivered" doc:"Acknowledge the message."`
-	Rejected      []StatusRange `key:"rejected" doc:"Dead-letter the message."`
-	Unavailable   []StatusRange `key:"unavailable" doc:"Hold all messages, and probe."`
-	Misconfigured []StatusRange `key:"misconfigured" doc:"As 'unavailable', and report a fault to fix."`
-	Unclear       []StatusRange `key:"unclear" doc:"Retry the message while others go on."`
-}
-
-func (s Sink) timeout() time.Duration { return s.HTTP.Timeout }
-
-func (h *HTTP) check(p *problems) {
-	p.atMostOne("bearer_token", "basic_auth")
-	if !httpguts.ValidHeaderFieldValue(h.BearerToken.Reveal()) {
-		p.add("bearer_token", "has a line break or another control character; remove it")
+// checkWith covers the keys elsewhere in the file that depend on the sink.
+func (s *Sink) checkWith(c *Config, p *problems) {
+	if !p.has("batch.size") {
+		p.refuse("batch.wait", "needs batch.size beside it; add that")
+		p.refuse("batch.format", "needs batch.size beside it; add that")
+	} else if c.Bucket.Capacity > 0 && c.Bucket.Capacity < c.Batch.Size {
+		p.add("batch.size", "is above bucket.capacity, so no batch could fill; lower it")
 	}
-	if h.TLS != nil && h.URL.Origin().Scheme == "http" {
-		p.add("tls", "has no effect on an http URL; use https, or remove it")
-	}
-	for name, value := range h.Headers {
-		key := "headers." + name
-		switch canonical := http.CanonicalHeaderKey(name); {
-		case !httpguts.ValidHeaderFieldName(name):
-			p.add(key, "not a header name; use letters, digits and hyphens")
-		case !httpguts.ValidHeaderFieldValue(strings.Join(value.Text, "")):
-			p.add(key, "has a line break or another control character; remove it")
-		case canonical == "Content-Length" || canonical == "Transfer-Encoding" || canonical == "Connection" || canonical == "Upgrade":
-			p.add(key, "is set by the HTTP client; remove it")
-		case canonical == "Host" && len(value.Fields) > 0:
-			p.add(key, "a message must not choose the host; remove the placeholder")
-		case canonical == "Authorization" && (p.has("bearer_token") || p.has("basic_auth")):
-			p.add(key, "is also set by bearer_token or basic_auth; keep one")
+	switch {
+	case s.HTTP != nil:
+		c.Limit.MaxInFlight = cmp.Or(c.Limit.MaxInFlight, 64)
+		if c.Batch.Size > 0 {
+			s.HTTP.checkBatches(p.within("sink.http"))
+		}
+	case s.SQL != nil:
+		c.Limit.MaxInFlight = cmp.Or(c.Limit.MaxInFlight, 8)
+		if s.SQL.DSN.Engine == SQLite {
+			c.Limit.MaxInFlight = 1 // it has one writer at a time
+		}
+		p.refuse("batch.format", "is for HTTP; remove it")
+		if !p.has("order.key") {
+			c.Order.rowKey = s.SQL.keySelectors() // or an older message could overwrite a newer one
 		}
 	}
 }
 
-func (s *Status) check(p *problems) {
-	seen := map[StatusRange]bool{}
-	for _, list := range [][]StatusRange{s.Delivered, s.Rejected, s.Unavailable, s.Misconfigured, s.Unclear} {
-		for _, r := range list {
-			if seen[r] {
-				p.add("", "%s is listed twice; keep one", r)
-			}
-			seen[r] = true
-		}
+func (s Sink) timeout() time.Duration {
+	if s.SQL != nil {
+		return s.SQL.Timeout
 	}
+	return s.HTTP.Timeout
+}
+
+// rowsPerStatement is the most that share a statement unless batch.size says more.
+const rowsPerStatement = 1000
+
+func (c *Config) batching() shaper.Batching {
+	b := shaper.Batching{Size: max(c.Batch.Size, 1), Bytes: int64(c.Batch.MaxBytes), Prepaid: c.Batch.Size > 0, Wait: c.Batch.Wait}
+	limit, sql := c.Limit, c.Sink.SQL
+	switch {
+	case sql != nil && sql.HasStatement() && limit.Requests.Count > 0:
+		b.Size = 1 // each message is a statement
+	case b.Prepaid || sql == nil || limit.Rate.Count == 0 || sql.HasStatement():
+	case limit.Requests.Count == 0 || limit.Requests.Price(limit.Margin) <= shaper.Linger:
+		b.Size = rowsPerStatement
+	default:
+		// Rows that are due together would not fill so few statements. Give each
+		// statement its share of the rate, which keeps the bound at the rate itself.
+		statements := math.Ceil(float64(limit.Rate.Period+pace.Slack+limit.Margin) / float64(limit.Requests.Price(limit.Margin)))
+		b.Size, b.Prepaid = int(max(min(limit.Rate.Count/statements, 10_000), 1)), true
+	}
+	return b
 }

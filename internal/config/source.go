@@ -18,12 +18,24 @@ type Source struct {
 
 // Kafka is the source.kafka section.
 type Kafka struct {
-	Brokers []Address `key:"brokers" required:"true" example:"[localhost:9092]" doc:"Bootstrap servers, as host:port."`
-	Topics  []string  `key:"topics" required:"true" example:"[orders]" doc:"The topics to read. They must exist."`
-	Group   string    `key:"group" default:"shaper" doc:"The consumer group. Do not share it with other programs, or with another pipeline on the same topics."`
-	TLS     *TLS      `key:"tls" doc:"'true' for TLS with the system's roots, or a section of [TLS keys](#tls)."`
-	SASL    *SASL     `key:"sasl" doc:"Authentication."`
+	Brokers        []Address       `key:"brokers" required:"true" example:"[localhost:9092]" doc:"Bootstrap servers, as host:port."`
+	Topics         []string        `key:"topics" required:"true" example:"[orders]" doc:"The topics to read. They must exist."`
+	Group          string          `key:"group" default:"shaper" doc:"The consumer group. Do not share it with other programs, or with another pipeline on the same topics."`
+	TLS            *TLS            `key:"tls" doc:"'true' for TLS with the system's roots, or a section of [TLS keys](#tls)."`
+	SASL           *SASL           `key:"sasl" doc:"Authentication."`
+	SchemaRegistry *SchemaRegistry `key:"schema_registry" doc:"Decode Avro and JSON Schema values into JSON. See [Schema registry](schema-registry.md)."`
 }
+
+// SchemaRegistry is the source.kafka.schema_registry section.
+type SchemaRegistry struct {
+	URL      Endpoint `key:"url" required:"true" example:"http://localhost:8081" doc:"The registry."`
+	Username string   `key:"username" doc:"A user or API key, with 'password'."`
+	Password Secret   `key:"password" doc:"Its password."`
+	Keys     bool     `key:"keys" default:"false" doc:"Decode the records' keys too."`
+	TLS      *TLS     `key:"tls" doc:"A section of [TLS keys](#tls), for an https URL."`
+}
+
+func (r *SchemaRegistry) check(p *problems) { p.together("username", "password") }
 
 // SASL is the source.kafka.sasl section.
 type SASL struct {

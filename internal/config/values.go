@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -11,6 +12,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
+	_ "time/tzdata" // the binary must not depend on the host's
 
 	"github.com/dustin/go-humanize"
 )
@@ -107,14 +110,54 @@ func (r StatusRange) String() string {
 	return fmt.Sprintf("%dxx", r.First/100)
 }
 
+// Endpoint is an http or https URL, which may hold credentials.
+type Endpoint struct{ url url.URL }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (e *Endpoint) UnmarshalText(text []byte) error {
+	u, err := parseURL(string(text))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
+		return errors.New("not a URL; it must start with http:// or https://, and a password in it must be percent-encoded")
+	}
+	e.url = *u
+	e.url.Path = cmp.Or(u.Path, "/") // or JoinPath would give a relative one
+	return nil
+}
+
+// URL returns a copy of the URL.
+func (e Endpoint) URL() *url.URL { return &e.url }
+
+// Origin returns the scheme and host, which are safe to show.
+func (e Endpoint) Origin() string { return e.url.Scheme + "://" + e.url.Host }
+
+// TimeZone is a named zone, or nil.
+type TimeZone struct{ Location *time.Location }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (z *TimeZone) UnmarshalText(text []byte) (err error) {
+	if isWord(text, "UTC") {
+		z.Location = time.UTC
+	} else if z.Location, err = time.LoadLocation(string(text)); err != nil {
+		return errors.New("not a time zone; write a name such as UTC or Europe/Paris")
+	}
+	return nil
+}
+
 // parseURL is url.Parse for a URL that needs a host, with an error that does
 // not repeat it.
 func parseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" {
+	if err != nil || u.Hostname() == "" || hasStrayAt(u) {
 		return nil, errors.New("not a URL")
 	}
 	return u, nil
+}
+
+// hasStrayAt finds a password with a /, ? or # in it. Its start would be taken
+// for the host, and then be shown.
+func hasStrayAt(u *url.URL) bool {
+	beforeValue, _, _ := strings.Cut(u.RawQuery, "=")
+	return strings.Contains(u.Path+beforeValue+u.Fragment, "@")
 }
 
 func isWord(text []byte, word string) bool { return strings.EqualFold(string(text), word) }

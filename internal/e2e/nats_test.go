@@ -65,7 +65,10 @@ func TestNATSSetUpErrorsNameTheFix(t *testing.T) {
 	s, r := newStream(t, nil)
 	_, err := s.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "lossy", AckPolicy: jetstream.AckAllPolicy})
 	testenv.Check(t, err)
+	_, err = s.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "once", MaxDeliver: 1})
+	testenv.Check(t, err)
 	for keys, want := range map[string][]string{
+		"stream: " + s.Name + ", durable: once":       {"max_deliver 1"},
 		"subjects: [nowhere.>]":                       {"no stream captures", "nats stream add", "core: true"},
 		"stream: MISSING":                             {"MISSING", "does not exist"},
 		"stream: " + s.Name + ", subjects: [nowhere]": {"does not capture", s.Name + ".>"},
@@ -76,6 +79,15 @@ func TestNATSSetUpErrorsNameTheFix(t *testing.T) {
 		testenv.WantError(t, testenv.RunError(t, text), want...)
 		testenv.WantError(t, testenv.Open(t, text).Check(t.Context())[0].Err, want...)
 	}
+}
+
+func TestNATSAWorkQueueThatAnotherConsumerReads(t *testing.T) {
+	s, r := newStream(t, func(c *jetstream.StreamConfig) { c.Retention = jetstream.WorkQueuePolicy })
+	_, err := s.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "first", FilterSubject: s.Subject})
+	testenv.Check(t, err)
+	testenv.WantError(t, testenv.Open(t, s.Config()+r.Config(10)).Check(t.Context())[0].Err, `consumer "first" reads these subjects`)
+	s.Extra = "subjects: [" + s.Name + ".other]"
+	testenv.Check(t, testenv.Open(t, s.Config()+r.Config(10)).Check(t.Context())[0].Err)
 }
 
 func TestNATSReadsOnlyItsSubjects(t *testing.T) {
@@ -106,11 +118,18 @@ func TestNATSAnEmptyMessageWithAStatusHeader(t *testing.T) {
 
 func TestNATSADeletedConsumerResumesWhereItWas(t *testing.T) {
 	s, r := newStream(t, nil)
-	s.Send(r.Tasks(600, 10)...)
-	p := testenv.Run(t, s.Config()+r.Config(200)+"bucket: {capacity: 50}")
-	r.Await(300)
+	_, err := s.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "shaper", FilterSubject: s.Subject})
+	testenv.Check(t, err)
+	s.Send(r.Tasks(500, 10)...)
+	_, err = s.JS.Publish(t.Context(), s.Name+".private", []byte("not ours"))
+	testenv.Check(t, err)
+	p := testenv.Run(t, s.Config()+r.Config(100)+"bucket: {capacity: 50}")
+	r.Await(350)
 	testenv.Check(t, s.DeleteConsumer(t.Context(), "shaper"))
-	r.Finish(s, 200, history.Promises{Repeats: 50})
+	r.Finish(s, 100, history.Promises{Repeats: 340})
+	if others := r.Others(0); len(others) > 0 {
+		t.Errorf("the new consumer has no filter: got %s", others[0].Body)
+	}
 	p.Log.Await(t, "the consumer was deleted")
 }
 
@@ -177,6 +196,19 @@ func TestNATSCoreWithoutJetStreamAndAWideWildcard(t *testing.T) {
 	if n := p.Stats.Attempts.Load(); n != 10 {
 		t.Errorf("%d attempts for 10 messages", n)
 	}
+}
+
+func TestNATSDrainsAStoreThatIsFull(t *testing.T) {
+	t.Parallel()
+	url := testenv.StartNATS(t, func(o *server.Options) { o.JetStreamMaxStore, o.JetStreamMaxMemory = 2<<20, 64<<20 }).ClientURL()
+	s, r := testenv.NewStream(t, url, func(c *jetstream.StreamConfig) { c.Retention = jetstream.WorkQueuePolicy }), testenv.NewReceiver(t)
+	var err error
+	for err == nil {
+		_, err = s.JS.Publish(t.Context(), s.Subject, make([]byte, 10_000))
+	}
+	testenv.WantError(t, err, "insufficient resources")
+	testenv.Run(t, s.Config()+r.Config(500))
+	testenv.Eventually(t, "the backlog to drain", func() bool { return s.Unacknowledged() == 0 })
 }
 
 func TestNATSReconnectsAfterARestart(t *testing.T) {
@@ -264,7 +296,7 @@ func newCredentials(t *testing.T, user string, seed []byte) (string, func(*serve
 // The permissions are those of docs/brokers.md.
 func TestNATSPermissions(t *testing.T) {
 	t.Parallel()
-	publish := []string{"$JS.API.>", "$JS.ACK.>", "$KV.shaper.>", "_SHAPER.dlq.>"}
+	publish := []string{"$JS.API.>", "$JS.ACK.>", "$KV.shaper-lease.>", "_SHAPER.dlq.>"}
 	only := func(publish []string) *server.Permissions {
 		return &server.Permissions{Publish: &server.SubjectPermission{Allow: publish}, Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX.>"}}}
 	}
@@ -277,7 +309,7 @@ func TestNATSPermissions(t *testing.T) {
 	}).ClientURL()
 	s, r := testenv.NewStream(t, url, nil, nats.UserInfo("admin", "x")), testenv.NewReceiver(t)
 	s.Extra = "username: no-lease, password: x"
-	testenv.WantError(t, testenv.RunError(t, s.Config()+r.Config(100)), "$KV.shaper.lease")
+	testenv.WantError(t, testenv.RunError(t, s.Config()+r.Config(100)), "$KV.shaper-lease.lease")
 	s.Extra = "username: enough, password: x"
 	r.Fail(400, 0)
 	s.Send(r.Tasks(10, 0)...)

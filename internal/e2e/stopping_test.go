@@ -66,7 +66,9 @@ func TestTheEmbeddedBrokerKeepsItsQueueThroughAKill(t *testing.T) {
 	process := testenv.Exec(t, log, text)
 	r.Await(20)
 	publishTo(t, testenv.Open(t, text), r.Tasks(100, 0)) // finds the running one
-	testenv.WantError(t, testenv.RunError(t, text), "another shaper is using")
+	second := testenv.Run(t, text)
+	second.Log.Await(t, "has this embedded broker open")
+	second.Stop()
 	publishTo(t, testenv.Open(t, text), r.Tasks(200, 0))
 	process.Kill()
 	testenv.Exec(t, log, text)

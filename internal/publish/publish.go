@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -22,6 +23,8 @@ const (
 	batchMessages = 1000
 	batchBytes    = 4 << 20
 )
+
+var loneBracket = regexp.MustCompile(`^\s*[\[{]\s*$`)
 
 // Broker takes messages.
 type Broker interface {
@@ -95,6 +98,10 @@ func read(ctx context.Context, in io.Reader, options Options, batches chan<- bat
 	for ; ctx.Err() == nil && lines.Scan(); number++ {
 		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
 			continue
+		}
+		if number == 1 && loneBracket.Match(lines.Bytes()) {
+			b.err = errors.New("this looks like JSON spread over several lines; put each message on one, as with jq -c '.[]'")
+			break
 		}
 		m := shaper.Message{Topic: options.To, Value: bytes.Clone(lines.Bytes()), Headers: options.Headers}
 		if options.Key != nil {

@@ -74,3 +74,9 @@ func TestALineFromASlowPipeGoesAtOnce(t *testing.T) {
 		t.Error(n, err)
 	}
 }
+
+func TestIndentedJSONIsRefused(t *testing.T) {
+	if n, err := Lines(t.Context(), strings.NewReader("[\r\n  {},\r\n  {}\r\n]"), new(broker), Options{}); n != 0 || !strings.Contains(fmt.Sprint(err), "jq -c") {
+		t.Error(n, err)
+	}
+}

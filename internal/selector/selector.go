@@ -114,7 +114,7 @@ func (s Selector) Select(m *shaper.Message) []byte {
 		value, _ := m.Header(s.arg)
 		return value
 	default:
-		switch field := s.Field(m); field.Type {
+		switch field := gjson.GetBytes(Document(m.Value), s.path); field.Type {
 		case gjson.Null:
 			return nil
 		case gjson.String:
@@ -132,11 +132,10 @@ func position(n int64) []byte {
 	return strconv.AppendInt(nil, n, 10)
 }
 
-// Field returns what a JSON selector finds. A value that is not JSON has no fields.
-func (s Selector) Field(m *shaper.Message) gjson.Result {
-	document := Document(m.Value)
-	if document == nil {
-		return gjson.Result{}
-	}
-	return gjson.GetBytes(document, s.path)
+// Field returns the selector of a top-level JSON field.
+func Field(name string) Selector {
+	return Selector{Kind: JSON, arg: strings.ReplaceAll(name, ".", `\.`), path: gjson.Escape(name)}
 }
+
+// In returns what a JSON selector finds in a parsed Document.
+func (s Selector) In(document gjson.Result) gjson.Result { return document.Get(s.path) }

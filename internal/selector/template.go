@@ -21,14 +21,20 @@ var singleBraces = regexp.MustCompile(`\{([^{}]+)\}`)
 // ParseTemplate reads a template. Its errors repeat only placeholders, since the
 // text around them may be a secret.
 func ParseTemplate(text string) (Template, error) {
+	t, err := SplitTemplate(text)
+	for _, match := range singleBraces.FindAllStringSubmatch(strings.Join(t.Text, "?"), -1) {
+		if s, err := Parse(match[1]); err == nil {
+			return Template{}, fmt.Errorf("a placeholder takes double braces; write {{%s}}", s)
+		}
+	}
+	return t, err
+}
+
+// SplitTemplate is ParseTemplate for text in which {key} may mean something else.
+func SplitTemplate(text string) (Template, error) {
 	var t Template
 	for {
 		before, rest, found := strings.Cut(text, "{{")
-		for _, match := range singleBraces.FindAllStringSubmatch(before, -1) {
-			if s, err := Parse(match[1]); err == nil {
-				return Template{}, fmt.Errorf("a placeholder takes double braces; write {{%s}}", s)
-			}
-		}
 		t.Text = append(t.Text, before)
 		if !found {
 			return t, nil

@@ -47,7 +47,9 @@ func (b *Bucket) TryPut(m *Message) bool {
 	return true
 }
 
-func (b *Bucket) full() bool { return b.level == b.Capacity() || b.bytes >= b.maxBytes }
+// full lets a second message in beside one of any size, since only another
+// message can show whether a failure is that one's fault.
+func (b *Bucket) full() bool { return b.level == b.Capacity() || b.bytes >= b.maxBytes && b.level > 1 }
 
 func (b *Bucket) addAndUnlock(m *Message) {
 	b.level++
@@ -62,7 +64,7 @@ func (b *Bucket) Room(ctx context.Context) (messages int, bytes int64, err error
 		return 0, 0, err
 	}
 	defer b.mu.Unlock()
-	return b.Capacity() - b.level, b.maxBytes - b.bytes, nil
+	return b.Capacity() - b.level, max(b.maxBytes-b.bytes, 1), nil
 }
 
 // lockWithRoom returns with the lock held and room free, unless it fails.

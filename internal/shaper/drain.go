@@ -5,30 +5,37 @@ import (
 	"time"
 )
 
-// leaseRecheck is how often a drain that may not send asks again.
-const leaseRecheck = 50 * time.Millisecond
+// How often a drain asks again, when its term or its sink says that it may not send.
+const (
+	leaseRecheck = 50 * time.Millisecond
+	poolRecheck  = 5 * time.Millisecond
+)
 
 // drain empties one term's bucket at the rate. One goroutine owns all of its
 // state and never waits on the network.
 type drain struct {
 	*Shaper
-	term    Term
-	bucket  *Bucket
-	line    *line
-	workers *workers
-	price   time.Duration
-	epoch   time.Time
-	idle    bool // every message in the bucket is in flight
+	term      Term
+	bucket    *Bucket
+	line      *line
+	workers   *workers
+	crowd     crowd
+	price     time.Duration // of a message
+	callPrice time.Duration
+	epoch     time.Time
+	idle      bool // every message in the bucket is in flight
 }
 
 func newDrain(s *Shaper, term Term, bucket *Bucket) *drain {
 	return &drain{
-		Shaper: s,
-		term:   term,
-		bucket: bucket,
-		line:   newLine(s.Settings.OrderKey),
-		price:  s.Settings.Rate.Price(s.Settings.Margin),
-		epoch:  time.Now(),
+		Shaper:    s,
+		term:      term,
+		bucket:    bucket,
+		line:      newLine(&s.Settings),
+		crowd:     newCrowd(&s.Settings),
+		callPrice: s.Settings.callPrice(),
+		price:     s.Settings.Rate.Price(s.Settings.Margin),
+		epoch:     time.Now(),
 	}
 }
 
@@ -39,7 +46,7 @@ func (d *drain) now() time.Time { return d.epoch.Add(time.Since(d.epoch)) }
 // run drains until ctx is done, then waits for the work in flight.
 func (d *drain) run(ctx context.Context) {
 	// Whoever read before us may have sent a moment ago.
-	d.gate.CloseUntil(d.now().Add(d.price))
+	d.gate.CloseUntil(d.now().Add(d.Settings.dearestSend()))
 	if wait := d.gate.Due().Sub(d.now()); wait > 5*time.Second {
 		d.Log.Info("the first send waits one interval, so that a restart cannot exceed the rate", "wait", wait.Round(time.Second).String())
 	}
@@ -57,17 +64,16 @@ func (d *drain) run(ctx context.Context) {
 			alarm = next
 			ticker.Reset(max(alarm.Sub(d.now()), time.Microsecond))
 		}
-		// Messages stay in the channel until the line has nothing new to offer.
 		var intake <-chan *Message
-		if d.line.untried.head == nil {
+		if d.wantsMore() {
 			intake = d.bucket.messages
 		}
 		select {
 		case m := <-intake:
 			d.admit(m)
-		case h := <-d.workers.sent:
-			d.workers.sending--
-			d.judge(h, d.now())
+		case f := <-d.workers.sent:
+			d.judge(f, d.now())
+			d.workers.sendDone(f)
 		case h := <-d.workers.stored:
 			d.workers.storeDone()
 			d.judgeStore(h, d.now())
@@ -83,48 +89,46 @@ func (d *drain) run(ctx context.Context) {
 // zero time if only a message or a result can change anything.
 func (d *drain) dispatch(ctx context.Context) time.Time {
 	for ctx.Err() == nil {
-		for d.line.untried.head == nil && len(d.bucket.messages) > 0 {
+		for d.wantsMore() && len(d.bucket.messages) > 0 {
 			d.admit(<-d.bucket.messages)
 		}
 		now := d.now()
 		d.requeue(now)
-		d.idle = d.line.size == d.workers.sending
+		d.idle = d.line.size == d.workers.carrying
 		// A free sender comes first, then the price: nothing queues after the gate.
 		// Results come before both, since any of them may call for a hold.
-		if !d.line.ready() || !d.workers.canSend() || len(d.workers.sent) > 0 {
+		if d.line.next(false, true) == nil || !d.workers.canSend() || len(d.workers.sent) > 0 {
 			return d.orNextRetry(time.Time{})
 		}
-		if opens := later(d.gate.Due(), d.health.heldUntil()); now.Before(opens) {
+		opens := later(later(d.gate.Due(), d.health.heldUntil()), d.gatherUntil())
+		if d.line.next(false, false) == nil {
+			opens = later(opens, d.crowd.untriedAt())
+		}
+		if now.Before(opens) {
 			return d.orNextRetry(opens)
 		}
 		if !d.term.Leads(now) {
 			return now.Add(leaseRecheck)
 		}
-		d.send(now)
+		if pool, ok := d.Sink.(Pool); ok && !pool.CanSend(d.workers.sending) {
+			return now.Add(poolRecheck)
+		}
+		d.workers.send(d.board(now))
 	}
 	return time.Time{}
 }
 
-// send passes one message through the gate.
-func (d *drain) send(now time.Time) {
-	probe := d.health.down()
-	if probe {
-		d.health.scheduleProbe(now)
-	}
-	d.gate.Pay(now, d.price+d.health.surcharge(now, d.price))
-	h := d.line.take(probe)
-	h.probe = probe
-	h.attempt = Attempt{Message: h.Message, Number: h.attempt.Number + 1, At: now}
-	d.workers.send(h)
-}
+// wantsMore leaves messages in the channel while the line has a batch to offer.
+func (d *drain) wantsMore() bool { return d.line.untried.size < d.Settings.Batching.Size }
 
 // admit lines up a message from the channel.
 func (d *drain) admit(m *Message) {
+	now := d.now()
 	if d.idle {
 		d.idle = false
-		d.gate.CloseUntil(d.now()) // idleness earns nothing
+		d.gate.CloseUntil(now) // idleness earns nothing
 	}
-	d.line.add(m)
+	d.line.add(m, now)
 }
 
 func (d *drain) admitAll() {
@@ -147,6 +151,7 @@ func (d *drain) requeue(now time.Time) {
 // settle frees the room of a message that has been acknowledged.
 func (d *drain) settle(h *held) {
 	d.line.remove(h)
+	d.crowd.leave(h)
 	d.bucket.release(h.Message)
 }
 

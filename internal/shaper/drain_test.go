@@ -68,6 +68,7 @@ func TestTheBoundHoldsUnderStallsFailuresAndRebalances(t *testing.T) {
 		simulate(t, fmt.Sprint("seed ", seed), rate, func(r *rig) {
 			r.settings.MaxInFlight = 1 + d.roll(64)
 			r.settings.Retry.MaxAttempts = 1000
+			r.settings.Batching = shaper.Batching{Size: 1 + d.roll(2)*d.roll(20), Bytes: 1 << 20, Prepaid: d.roll(2) == 0, Wait: time.Duration(d.roll(50)) * time.Millisecond}
 			r.settings.OrderKey = func(m *shaper.Message) []byte {
 				if d.roll(20) == 0 {
 					time.Sleep(time.Duration(d.roll(1<<d.roll(21))) * time.Microsecond)
@@ -197,9 +198,9 @@ func TestStopping(t *testing.T) {
 	})
 }
 
-type sinkFunc func(context.Context, shaper.Attempt) shaper.Result
+type sinkFunc func(context.Context, []shaper.Attempt) shaper.Result
 
-func (f sinkFunc) Send(ctx context.Context, a shaper.Attempt) shaper.Result { return f(ctx, a) }
+func (f sinkFunc) Send(ctx context.Context, a []shaper.Attempt) shaper.Result { return f(ctx, a) }
 
 func TestASendThatOutlastsTheGraceIsAbandoned(t *testing.T) {
 	simulate(t, "", 100, func(r *rig) {
@@ -208,7 +209,7 @@ func TestASendThatOutlastsTheGraceIsAbandoned(t *testing.T) {
 		defer cancel()
 		start := time.Now()
 		s := shaper.Shaper{Settings: r.settings, Source: r, Stats: new(shaper.Stats), Log: slog.New(slog.DiscardHandler),
-			Sink: sinkFunc(func(ctx context.Context, _ shaper.Attempt) shaper.Result { <-ctx.Done(); return unclear })}
+			Sink: sinkFunc(func(ctx context.Context, _ []shaper.Attempt) shaper.Result { <-ctx.Done(); return unclear })}
 		if err := s.Run(ctx); err != nil || time.Since(start) != time.Second+r.settings.Grace || len(r.backlog) != 1 {
 			r.Errorf("Run returned %v after %v, with %d handed back", err, time.Since(start), len(r.backlog))
 		}
@@ -242,10 +243,10 @@ type endless struct {
 	done    context.CancelFunc
 }
 
-func (e *endless) Next(context.Context) (shaper.Term, error)        { return e, nil }
-func (*endless) Leads(time.Time) bool                               { return true }
-func (*endless) Close() error                                       { return nil }
-func (*endless) Send(context.Context, shaper.Attempt) shaper.Result { return delivered }
+func (e *endless) Next(context.Context) (shaper.Term, error)          { return e, nil }
+func (*endless) Leads(time.Time) bool                                 { return true }
+func (*endless) Close() error                                         { return nil }
+func (*endless) Send(context.Context, []shaper.Attempt) shaper.Result { return delivered }
 
 func (e *endless) Fill(ctx context.Context, bucket *shaper.Bucket) (err error) {
 	for err == nil {
@@ -267,7 +268,7 @@ func BenchmarkCore(b *testing.B) {
 	e.message.Receipt = e
 	e.left.Store(int64(b.N))
 	s := shaper.Shaper{Source: e, Sink: e, Stats: new(shaper.Stats), Log: slog.New(slog.DiscardHandler), Settings: shaper.Settings{
-		Rate: pace.Rate{Count: 1e9, Period: time.Second}, MaxInFlight: 64, Capacity: 10_000, MaxBytes: 16 << 20, Grace: time.Second,
+		Rate: pace.Rate{Count: 1e9, Period: time.Second}, Batching: shaper.Batching{Size: 1}, MaxInFlight: 64, Capacity: 10_000, MaxBytes: 16 << 20, Grace: time.Second,
 	}}
 	b.ReportAllocs()
 	if err := s.Run(ctx); err != nil {

@@ -25,110 +25,114 @@ func (p RetryPolicy) probeWait(n int) time.Duration {
 
 // trial is the evidence for and against a failing message. An outage must not
 // fill the dead-letter queue, and a poison message must not stop the topic. So
-// a failure is blamed on the message only if another message has been delivered
-// since its last one.
+// a failure is blamed on the message only if others are being delivered.
 type trial struct {
-	probe    bool      // the latest attempt was made while the sink was down
+	err      error     // of the latest attempt
 	failedAt time.Time // of the latest failure
 	spent    int       // attempts counted against MaxAttempts
 	alone    int       // failures that nothing could be compared with
 	scoutFor *held     // the head of this key, while this message goes ahead of it
+	scouted  bool      // a later message of this key has just been delivered
 
 	letter      *DeadLetter // set once the message is given up on
 	storeErr    error       // of the latest write of letter
 	storeErrors int
 }
 
-// judge acts on the result of an attempt.
-func (d *drain) judge(h *held, now time.Time) {
-	if h.result.Outcome == Delivered {
-		d.health.succeeded(h.attempt.At, now)
-	}
-	switch {
-	case h.scoutFor != nil:
-		d.judgeScout(h, now)
-	case h.result.Outcome == Delivered:
-		d.settle(h)
-	case h.result.Outcome != Rejected:
-		d.judgeFailure(h, now)
-	case d.health.rejected(h.result, h.probe, now):
-		d.giveUp(h, "rejected", now)
-	default:
-		d.line.delay(h, now)
+// verdict is what became of one message of a flight.
+type verdict struct {
+	Result
+	*flight
+	sharedBy int  // messages that have this result together
+	first    bool // of those, so that the sink's health counts it once
+}
+
+// judge acts on the results of a flight.
+func (d *drain) judge(f *flight, now time.Time) {
+	shared := verdict{Result: f.result, flight: f, sharedBy: len(f.held) - len(f.result.Except), first: true}
+	for i, h := range f.held {
+		if own, ok := f.result.Except[i]; ok {
+			d.judgeOne(h, verdict{Result: own, flight: f, sharedBy: 1, first: true}, now)
+		} else {
+			d.judgeOne(h, shared, now)
+			shared.first = false
+		}
 	}
 }
 
-func (d *drain) judgeFailure(h *held, now time.Time) {
+func (d *drain) judgeOne(h *held, v verdict, now time.Time) {
+	if v.Outcome == Delivered {
+		d.health.succeeded(v.at, now)
+	} else {
+		h.openTrial().err = v.Err
+	}
+	switch {
+	case h.trial != nil && h.scoutFor != nil && v.Outcome != Deferred:
+		d.judgeScout(h, v, now)
+	case v.Outcome == Delivered:
+		d.settle(h)
+	case v.Outcome == Deferred:
+		if v.Err != nil {
+			h.company = 1
+		}
+		d.line.urgent.push(h)
+	case v.Outcome != Rejected:
+		d.judgeFailure(h, v, now)
+	case v.sharedBy > 1:
+		h.company = (v.sharedBy + 1) / 2
+		d.line.due.push(h)
+	case d.health.rejected(v.Result, v.probe, now):
+		d.giveUp(h, "rejected", now)
+	default:
+		d.line.due.push(h)
+	}
+}
+
+func (h *held) openTrial() *trial {
+	if h.trial == nil {
+		h.trial = new(trial)
+	}
+	return h.trial
+}
+
+func (d *drain) judgeFailure(h *held, v verdict, now time.Time) {
 	policy := d.Settings.Retry
-	first := h.failedAt.IsZero()
-	blamed := !first && !h.result.Unseen && !d.health.lastSuccess.Before(h.failedAt)
-	h.failedAt = now
-	d.health.failed(h.result, blamed, now)
-	if first || blamed {
+	blamed := d.health.blames(h, v.Result)
+	if v.first {
+		d.health.failed(v.Result, blamed, now)
+	}
+	if h.failedAt.IsZero() {
+		d.crowd.join(h)
+		h.spent++
+	} else if blamed && v.sharedBy == 1 {
 		h.spent++
 	}
-	if blamed && h.spent >= policy.MaxAttempts {
+	if blamed && v.sharedBy == 1 && (h.spent >= policy.MaxAttempts || h.scouted) {
 		d.giveUp(h, "failed while other messages were delivered", now)
 		return
 	}
+	h.failedAt, h.scouted = now, false
 	if !d.health.down() {
-		d.Log.Warn("a send failed; it will be retried", "id", h.ID, "attempt", h.attempt.Number, "error", h.result.Err)
+		d.Log.Warn("a send failed; it will be retried", "id", h.ID, "attempt", h.attempts, "error", v.Err)
 	}
-	if blamed {
-		d.line.delay(h, now.Add(Backoff(h.spent, policy.MinBackoff, policy.MaxBackoff)))
+	wait := policy.probeWait(h.attempts)
+	switch {
+	case v.sharedBy > 1: // any one of them may be the cause
+		if wait = policy.MinBackoff; !v.Blameless || v.Outcome == Unclear {
+			h.company = (v.sharedBy + 1) / 2
+		}
+	case blamed:
+		wait = Backoff(h.spent, policy.MinBackoff, policy.MaxBackoff)
+	case !v.Blameless && !v.Throttled && d.sendScout(h, now.Sub(v.at), now):
 		return
 	}
-	if !h.result.Unseen {
-		h.alone++
-		if h.alone%policy.MaxAttempts == 0 && d.sendScout(h, now) {
-			return
-		}
-	}
-	d.line.delay(h, now.Add(policy.probeWait(h.attempt.Number)))
-}
-
-// sendScout gets evidence when the bucket holds only head's key, by letting a
-// later message go first. It is the one exception to key order.
-func (d *drain) sendScout(head *held, now time.Time) bool {
-	d.admitAll()
-	scout := d.line.follower(head, head.alone/d.Settings.Retry.MaxAttempts-1)
-	if scout == nil {
-		if d.line.size == 1 {
-			d.Log.Warn("one message keeps failing; holding it until another shows whether the sink is up", "id", head.ID, "error", head.result.Err)
-		}
-		return false
-	}
-	scout.scoutFor = head
-	d.line.due.push(scout)
-	// The sooner the scout follows, the less likely that an outage ends between them.
-	d.health.nextProbe = now
-	return true
-}
-
-func (d *drain) judgeScout(scout *held, now time.Time) {
-	head := scout.scoutFor
-	scout.scoutFor = nil
-	if scout.result.Outcome != Delivered {
-		d.health.failed(scout.result, false, now)
-		d.line.delay(head, now.Add(d.Settings.Retry.probeWait(head.attempt.Number)))
-		return
-	}
-	d.line.removeFollower(head, scout)
-	d.bucket.release(scout.Message)
-	// An outage may have ended just now, so the head gets one last attempt.
-	head.spent = d.Settings.Retry.MaxAttempts
-	d.line.delay(head, now)
+	d.line.delay(h, now.Add(wait))
 }
 
 // giveUp sends a message to the dead-letter queue. It keeps its room, and holds
 // up its key, until the write is confirmed.
-func (d *drain) giveUp(h *held, verdict string, now time.Time) {
-	h.letter = &DeadLetter{
-		Message:  h.Message,
-		Reason:   fmt.Sprintf("%s: %v", verdict, h.result.Err),
-		Attempts: h.attempt.Number,
-		FailedAt: now,
-	}
+func (d *drain) giveUp(h *held, why string, now time.Time) {
+	h.letter = &DeadLetter{Message: h.asStored(), Reason: fmt.Sprintf("%s: %v", why, h.err), Attempts: h.attempts, FailedAt: now}
 	d.workers.store(h)
 }
 

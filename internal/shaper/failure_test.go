@@ -55,7 +55,7 @@ func TestRetryAfterHoldsEverything(t *testing.T) {
 
 func TestATenMinuteOutageDeadLettersNothing(t *testing.T) {
 	const from, to = 2 * time.Second, 10*time.Minute + 2*time.Second
-	for name, failure := range map[string]shaper.Result{"refused": refused, "503": unavailable, "500": unclear, "403": forbidden, "timeouts": unclear} {
+	for name, failure := range map[string]shaper.Result{"refused": refused, "502": unavailable, "503": throttled, "500": unclear, "403": forbidden, "timeouts": unclear} {
 		for _, keys := range []int{0, 1, 5, 1000} {
 			simulate(t, fmt.Sprint(name, " with keys ", keys), 100, func(r *rig) {
 				r.answer = func(shaper.Attempt) shaper.Result {
@@ -70,8 +70,8 @@ func TestATenMinuteOutageDeadLettersNothing(t *testing.T) {
 				r.produce(3000, keys)
 				r.run()
 				allowed := history.Promises{}
-				if keys == 1 && !failure.Unseen {
-					allowed.OutOfOrder = 300 // if a scout happens to find the recovery
+				if keys > 0 && name == "timeouts" {
+					allowed.OutOfOrder = 1 // if a scout happens to find the recovery
 				}
 				r.finish(to+time.Minute, allowed)
 				if n := r.attempts(from+30*time.Second, to); n > 250 {
@@ -166,6 +166,15 @@ func TestAPoisonMessageIsDeadLettered(t *testing.T) {
 	}
 }
 
+func TestAMessageThatAloneIsThrottledIsDeadLettered(t *testing.T) {
+	simulate(t, "", 100, func(r *rig) {
+		r.answer = poison(throttled, 10, 11)
+		r.produce(9000, 0)
+		r.run()
+		r.finish(2*time.Minute, history.Promises{DeadLetters: 2})
+	})
+}
+
 func TestALoneFailingMessageIsHeldUntilThereIsEvidence(t *testing.T) {
 	simulate(t, "", 100, func(r *rig) {
 		r.answer = poison(unclear, 0)
@@ -185,21 +194,69 @@ func TestALoneFailingMessageIsHeldUntilThereIsEvidence(t *testing.T) {
 }
 
 func TestAnOverloadedSinkDeadLettersNothing(t *testing.T) {
-	simulate(t, "", 100, func(r *rig) {
-		var mu sync.Mutex
-		admitted := map[time.Duration]int{}
-		r.answer = func(shaper.Attempt) shaper.Result {
-			mu.Lock()
-			defer mu.Unlock()
-			window := r.elapsed().Truncate(100 * time.Millisecond)
-			if admitted[window]++; admitted[window] > 3 {
-				return unavailable
+	for _, limit := range []struct {
+		count  int
+		window time.Duration
+	}{{3, 100 * time.Millisecond}, {1, 15 * time.Millisecond}, {1, 50 * time.Millisecond}, {1, time.Second}, {10, time.Second}, {80, time.Second}} {
+		for _, keys := range []int{0, 1, 10} {
+			simulate(t, fmt.Sprint(limit, " with keys ", keys), 100, func(r *rig) {
+				var mu sync.Mutex
+				var admitted []time.Time
+				r.answer = func(shaper.Attempt) shaper.Result {
+					mu.Lock()
+					defer mu.Unlock()
+					if n := len(admitted); n >= limit.count && time.Since(admitted[n-limit.count]) < limit.window {
+						return throttled
+					}
+					admitted = append(admitted, time.Now())
+					return delivered
+				}
+				r.produce(1000, keys)
+				r.run()
+				r.finish(time.Hour, history.Promises{})
+			})
+		}
+	}
+}
+
+func TestManyPoisonMessagesDoNotStopTheTopic(t *testing.T) {
+	for _, keys := range []int{2, 5, 10} {
+		simulate(t, fmt.Sprint("two that fill the bucket with their keys, of ", keys), 100, func(r *rig) {
+			r.answer = poison(unclear, 100, 101)
+			r.produce(6000, keys)
+			r.run()
+			r.finish(5*time.Minute, history.Promises{DeadLetters: 2})
+		})
+	}
+	for _, rate := range []int{10, 1000} {
+		simulate(t, fmt.Sprint("every second one at ", rate), rate, func(r *rig) {
+			r.answer = func(a shaper.Attempt) shaper.Result { return []shaper.Result{unclear, delivered}[a.Offset%2] }
+			r.produce(8*r.settings.Capacity/3, 0)
+			r.run()
+			time.Sleep(20 * time.Minute)
+			// The last ones are held for want of other traffic.
+			if counts := r.Counts(); counts.Settled-len(r.deadOffsets()) != counts.Produced/2 {
+				r.Errorf("%+v, with %d dead letters", counts, len(r.dead))
 			}
-			return delivered
+		})
+	}
+	simulate(t, "one above the byte budget", 100, func(r *rig) {
+		r.answer = poison(unclear, 0)
+		r.produceSized(1, 0, 17<<20)
+		r.produce(100, 0)
+		r.run()
+		r.finish(time.Minute, history.Promises{DeadLetters: 1})
+	})
+	simulate(t, "scattered 403s cost no throughput", 1000, func(r *rig) {
+		r.answer = func(a shaper.Attempt) shaper.Result {
+			return []shaper.Result{forbidden, delivered}[min(a.Offset%100, 1)]
 		}
 		r.produce(10_000, 0)
 		r.run()
-		r.finish(time.Hour, history.Promises{})
+		time.Sleep(10 * time.Second)
+		if n := r.attempts(0, 10*time.Second); n < 9900 {
+			r.Errorf("%d attempts in 10 s", n)
+		}
 	})
 }
 

@@ -6,8 +6,13 @@ import (
 )
 
 const (
-	// outageStreak unclear failures in a row are taken for an outage.
-	outageStreak = 10
+	// This many failures in a row are taken for an outage. One 403 may be about
+	// one message, and one 500 more so.
+	misconfiguredStreak = 3
+	unclearStreak       = 10
+	// A message is blamed for being throttled only after this many deliveries in
+	// which no other message was.
+	calmStreak = 50
 	// maxProbeWait bounds how long a recovery can go unnoticed.
 	maxProbeWait = 3 * time.Second
 	// After an outage the rate climbs from rampStart of the limit to all of it,
@@ -25,6 +30,8 @@ type health struct {
 	lastSuccess time.Time // when the newest successful attempt passed the gate
 	failures    int       // in a row, not counting those blamed on their message
 	rejections  int       // in a row
+	throttled   *held     // the last message that was
+	calm        int       // deliveries since another one was
 
 	downSince time.Time // zero while up
 	probes    int
@@ -68,7 +75,7 @@ func (h *health) succeeded(sentAt, now time.Time) {
 	if sentAt.After(h.lastSuccess) {
 		h.lastSuccess = sentAt
 	}
-	if sentAt.Before(h.downSince) {
+	if h.calm++; sentAt.Before(h.downSince) {
 		return
 	}
 	h.failures, h.rejections = 0, 0
@@ -79,6 +86,16 @@ func (h *health) succeeded(sentAt, now time.Time) {
 		h.rampEnd = now.Add(h.rampLength)
 		h.log.Info("the sink is back; ramping up to the full rate", "after", outage.Round(time.Millisecond).String())
 	}
+}
+
+// blames reports whether a failure is the message's own: the sink has delivered
+// another since this one last failed, and is not shedding load.
+func (h *health) blames(m *held, result Result) bool {
+	calm := h.calm >= calmStreak
+	if result.Throttled && m != h.throttled {
+		h.throttled, h.calm = m, 0
+	}
+	return !m.failedAt.IsZero() && !h.lastSuccess.Before(m.failedAt) && !result.Blameless && (!result.Throttled || calm)
 }
 
 // failed records a failure. One that is blamed on its message holds nobody
@@ -94,9 +111,9 @@ func (h *health) failed(result Result, blamed bool, now time.Time) {
 	}
 	h.failures++
 	switch {
-	case result.Outcome == Misconfigured:
+	case result.Outcome == Misconfigured && (result.Blameless || h.failures >= misconfiguredStreak):
 		h.log.Error("the sink refuses us; holding all messages until the set-up is fixed", "error", result.Err)
-	case result.Outcome == Unavailable || result.RetryAfter > 0 || h.failures >= outageStreak:
+	case result.Outcome == Unavailable || result.RetryAfter > 0 || h.failures >= unclearStreak:
 		h.log.Warn("the sink is unavailable; holding all messages and probing", "error", result.Err)
 	default:
 		return

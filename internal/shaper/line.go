@@ -14,32 +14,37 @@ type held struct {
 	behind *held  // the next message with this key
 	next   *held  // the next message in the same queue
 
-	attempt Attempt // the latest
-	result  Result  // of the latest attempt
-	retryAt time.Time
-	trial
+	admitted time.Time
+	attempts int
+	company  int // the largest batch that it may go in
+	retryAt  time.Time
+	*trial   // nil until something goes wrong
 }
 
 // line decides which held message goes next. Of each key, only the oldest
 // message is in a queue, in flight or waiting to retry. The others hang behind it.
 type line struct {
-	orderKey func(*Message) []byte
+	settings *Settings
 	seed     maphash.Seed
 
 	size    int
 	newest  map[uint64]*held // the last message of each key
+	urgent  queue            // their next attempt concludes the last one
+	due     queue            // failed, and their backoff is over
 	untried queue
-	due     queue     // failed, and their backoff is over
 	waiting retryHeap // failed, and their backoff is running
 }
 
-func newLine(orderKey func(*Message) []byte) *line {
-	return &line{orderKey: orderKey, seed: maphash.MakeSeed(), newest: map[uint64]*held{}}
+func newLine(s *Settings) *line {
+	return &line{settings: s, seed: maphash.MakeSeed(), newest: map[uint64]*held{}}
 }
 
 // add lines a message up.
-func (l *line) add(m *Message) {
-	h := &held{Message: m, key: l.keyOf(m)}
+func (l *line) add(m *Message, now time.Time) {
+	h := &held{Message: m, key: l.keyOf(m), admitted: now, company: l.settings.Batching.Size}
+	if m.Invalid != nil {
+		h.company = 1
+	}
 	l.size++
 	if h.key != 0 {
 		last := l.newest[h.key]
@@ -55,27 +60,33 @@ func (l *line) add(m *Message) {
 // keyOf hashes the key, which saves a copy of it. A collision only makes two
 // keys take turns.
 func (l *line) keyOf(m *Message) uint64 {
-	if l.orderKey == nil {
+	if l.settings.OrderKey == nil {
 		return 0
 	}
-	key := l.orderKey(m)
+	key := l.settings.OrderKey(m)
 	if len(key) == 0 {
 		return 0
 	}
-	return maphash.Bytes(l.seed, key) ^ maphash.String(l.seed, m.Topic)<<1 | 1
+	hash := maphash.Bytes(l.seed, key)
+	if !l.settings.OrderAcrossTopics {
+		hash ^= maphash.String(l.seed, m.Topic) << 1
+	}
+	return hash | 1
 }
 
-// ready reports whether take has a message to give.
-func (l *line) ready() bool { return l.untried.head != nil || l.due.head != nil }
-
-// take returns the next message to send. Retries go first, as they hold up
-// their keys. A probe prefers an untried message, whose result says more about
-// the sink; among failed ones it rotates.
-func (l *line) take(probe bool) *held {
-	if l.due.head == nil || probe && l.untried.head != nil {
-		return l.untried.pop()
+// next returns the queue whose head goes next, or nil. Retries go before untried
+// messages, as they hold up their keys. A probe prefers an untried one, whose
+// result says more about the sink; among failed ones it rotates.
+func (l *line) next(probe, allowUntried bool) *queue {
+	switch untried := allowUntried && l.untried.size > 0; {
+	case l.urgent.size > 0:
+		return &l.urgent
+	case l.due.size > 0 && (!probe || !untried):
+		return &l.due
+	case untried:
+		return &l.untried
 	}
-	return l.due.pop()
+	return nil
 }
 
 // remove forgets a settled message, and lets the next one of its key go.
@@ -102,17 +113,13 @@ func (l *line) expired(now time.Time) *held {
 	return heap.Pop(&l.waiting).(*held)
 }
 
-// follower returns the nth message behind head, counting round, if all held
-// messages have head's key. Otherwise it returns nil.
-func (l *line) follower(head *held, n int) *held {
-	if head.behind == nil || len(l.newest) != 1 {
-		return nil
-	}
+// follower returns the nth message behind h, counting round, or nil if there is none.
+func (h *held) follower(n int) *held {
 	var followers []*held
-	for h := head.behind; h != nil; h = h.behind {
-		followers = append(followers, h)
+	for f := h.behind; f != nil && len(followers) <= n; f = f.behind {
+		followers = append(followers, f)
 	}
-	if 1+len(followers) != l.size {
+	if len(followers) == 0 {
 		return nil
 	}
 	return followers[n%len(followers)]
@@ -132,7 +139,10 @@ func (l *line) removeFollower(head, h *held) {
 }
 
 // queue is a first-in, first-out list linked through held.next.
-type queue struct{ head, tail *held }
+type queue struct {
+	head, tail *held
+	size       int
+}
 
 func (q *queue) push(h *held) {
 	if q.head == nil {
@@ -141,10 +151,12 @@ func (q *queue) push(h *held) {
 		q.tail.next = h
 	}
 	q.tail = h
+	q.size++
 }
 
 func (q *queue) pop() *held {
 	h := q.head
+	q.size--
 	if q.head, h.next = h.next, nil; q.head == nil {
 		q.tail = nil
 	}

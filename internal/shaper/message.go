@@ -19,7 +19,15 @@ type Message struct {
 	Value   []byte // nil for a tombstone
 	Headers []Header
 	Receipt Receipt
+
+	// Stored is set if Key and Value were decoded from something else.
+	Stored *Stored
+	// Invalid is why they could not be decoded. Such a message is rejected.
+	Invalid error
 }
+
+// Stored is a key and a value as the broker has them.
+type Stored struct{ Key, Value []byte }
 
 // None is the Partition or Offset of a message whose broker has no such thing.
 const None = -1
@@ -35,6 +43,15 @@ type Receipt interface {
 	// Ack tells the source that the sink or the dead-letter queue has confirmed
 	// the message. It is called at most once, from any goroutine.
 	Ack()
+}
+
+// asStored returns the message as it was before any decoding.
+func (m *Message) asStored() *Message {
+	original := *m
+	if m.Stored != nil {
+		original.Key, original.Value, original.Stored = m.Stored.Key, m.Stored.Value, nil
+	}
+	return &original
 }
 
 // Header returns the value of the last header with that name. An exact match
@@ -57,6 +74,9 @@ func (m *Message) size() int64 {
 	// A record of countless empty headers still takes memory.
 	const headerOverhead = 40
 	n := len(m.Key) + len(m.Value)
+	if m.Stored != nil {
+		n += len(m.Stored.Key) + len(m.Stored.Value)
+	}
 	for _, h := range m.Headers {
 		n += headerOverhead + len(h.Name) + len(h.Value)
 	}

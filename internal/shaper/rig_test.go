@@ -23,16 +23,19 @@ type rig struct {
 	history.History
 	settings shaper.Settings
 	// answer plays the sink. It may sleep.
-	answer func(a shaper.Attempt) shaper.Result
-	store  func() error
-	leads  func() bool
-	start  time.Time
-	stop   func()
+	answer   func(a shaper.Attempt) shaper.Result
+	store    func() error
+	leads    func() bool
+	start    time.Time
+	stop     func()
+	callTime time.Duration
 
 	mu       sync.Mutex
 	backlog  []*shaper.Message // never fetched, or handed back
 	held     map[int64]*shaper.Message
 	mostHeld int
+	calls    []time.Time
+	sizes    []int
 	dead     []shaper.DeadLetter
 	logs     strings.Builder
 	arrived  chan struct{}
@@ -43,9 +46,10 @@ var (
 	delivered   = shaper.Result{Outcome: shaper.Delivered}
 	rejected    = shaper.Result{Outcome: shaper.Rejected, Err: errors.New("HTTP 400")}
 	unclear     = shaper.Result{Outcome: shaper.Unclear, Err: errors.New("HTTP 500")}
-	unavailable = shaper.Result{Outcome: shaper.Unavailable, Err: errors.New("HTTP 503")}
+	unavailable = shaper.Result{Outcome: shaper.Unavailable, Err: errors.New("HTTP 502")}
+	throttled   = shaper.Result{Outcome: shaper.Unavailable, Err: errors.New("HTTP 503"), Throttled: true}
 	forbidden   = shaper.Result{Outcome: shaper.Misconfigured, Err: errors.New("HTTP 403")}
-	refused     = shaper.Result{Outcome: shaper.Unavailable, Err: errors.New("connection refused"), Unseen: true}
+	refused     = shaper.Result{Outcome: shaper.Unavailable, Err: errors.New("connection refused"), Blameless: true}
 )
 
 // simulate runs a test with the product's default settings at a rate per second.
@@ -59,7 +63,7 @@ func simulate(t *testing.T, name string, rate int, test func(r *rig)) {
 				store:  func() error { return nil },
 				leads:  func() bool { return true },
 				settings: shaper.Settings{
-					Rate: pace.Rate{Count: float64(rate), Period: time.Second}, MaxInFlight: 64,
+					Rate: pace.Rate{Count: float64(rate), Period: time.Second}, MaxInFlight: 64, Batching: shaper.Batching{Size: 1},
 					Capacity: max(min(3*rate, 10_000), 128), MaxBytes: 16 << 20, Grace: 11 * time.Second,
 					OrderKey: func(m *shaper.Message) []byte { return m.Key },
 					Retry: shaper.RetryPolicy{
@@ -117,6 +121,9 @@ func (r *rig) finish(within time.Duration, allowed history.Promises) {
 	}
 	r.stop()
 	allowed.Count, allowed.Period = int(r.settings.Rate.Count), r.settings.Rate.Period
+	if b := r.settings.Batching; b.Prepaid && r.settings.Requests.Count == 0 {
+		allowed.Count += b.Size - 1
+	}
 	if err := r.Check(allowed); err != nil {
 		r.Fatal(err)
 	}
@@ -221,10 +228,21 @@ func (c receipt) Ack() {
 }
 
 // Send goes by its own clock, not by the time that the attempt claims.
-func (r *rig) Send(_ context.Context, a shaper.Attempt) shaper.Result {
-	at := time.Now()
-	result := r.answer(a)
-	r.Attempt(history.Attempt{Message: int(a.Offset), At: at, Delivered: result.Outcome == shaper.Delivered})
+// A batch fails as a whole if any of its messages does.
+func (r *rig) Send(_ context.Context, batch []shaper.Attempt) shaper.Result {
+	at, result := time.Now(), delivered
+	time.Sleep(r.callTime)
+	for _, a := range batch {
+		if own := r.answer(a); own.Outcome != shaper.Delivered {
+			result = own
+		}
+	}
+	for _, a := range batch {
+		r.Attempt(history.Attempt{Message: int(a.Offset), At: at, Delivered: result.Outcome == shaper.Delivered})
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.calls, r.sizes = append(r.calls, at), append(r.sizes, len(batch))
 	return result
 }
 

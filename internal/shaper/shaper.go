@@ -23,14 +23,18 @@ import (
 // be above zero.
 type Settings struct {
 	Rate        pace.Rate
+	Requests    pace.Rate     // optional; limits calls, where Rate limits messages
 	Margin      time.Duration // optional; see pace.Rate.Price
+	Batching    Batching
 	MaxInFlight int
 	Capacity    int
 	MaxBytes    int64
 	// OrderKey is optional. Messages with the same topic and the same non-empty
 	// order key are delivered one at a time, in order.
 	OrderKey func(*Message) []byte
-	Retry    RetryPolicy
+	// OrderAcrossTopics leaves the topic out of that.
+	OrderAcrossTopics bool
+	Retry             RetryPolicy
 	// Grace is how long sends in flight may take once a term ends.
 	Grace time.Duration
 }

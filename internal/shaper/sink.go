@@ -8,9 +8,18 @@ import (
 
 // Sink is the downstream to protect.
 type Sink interface {
-	// Send makes exactly one attempt, within a time limit of its own.
-	// It never retries: every attempt has to pass the gate.
-	Send(ctx context.Context, attempt Attempt) Result
+	// Send makes one call for a batch, within a time limit of its own. It never
+	// retries: every attempt has to pass the gate. It must not keep the slice.
+	Send(ctx context.Context, batch []Attempt) Result
+}
+
+// Pool is a Sink that needs something ready for each send, such as a connection.
+// Sends that waited for it after the gate would arrive in a bunch.
+type Pool interface {
+	// CanSend reports whether one more send could start at once. If not, the sink
+	// may take that as a cue to prepare. It must not block, and must allow a send
+	// when none is in flight.
+	CanSend(inFlight int) bool
 }
 
 // Attempt is one passage of a message through the gate.
@@ -20,9 +29,11 @@ type Attempt struct {
 	Number int
 	// At is when the attempt passed the gate.
 	At time.Time
+	// Previous is the error of the attempt before, if any.
+	Previous error
 }
 
-// Result is a sink's account of an attempt.
+// Result is a sink's account of a batch.
 type Result struct {
 	Outcome Outcome
 	// Err says why the message was not delivered. It is logged and stored with
@@ -30,9 +41,14 @@ type Result struct {
 	Err error
 	// RetryAfter is how long the sink asked to be left alone, if it did.
 	RetryAfter time.Duration
-	// Unseen means that the sink never saw the message, as when the connection
-	// is refused, so the message cannot be to blame.
-	Unseen bool
+	// Blameless means that the failure says nothing about the messages, as when
+	// the connection is refused.
+	Blameless bool
+	// Throttled means that the sink may be shedding load, in which case it turns
+	// good messages away while it takes others.
+	Throttled bool
+	// Except has the results of messages that were left out of the call, by index.
+	Except map[int]Result
 }
 
 // Outcome classifies a Result.
@@ -44,16 +60,20 @@ const (
 	Unclear Outcome = iota
 	// Delivered means that the sink has confirmed the message.
 	Delivered
-	// Rejected means that the message is bad and will never be accepted.
+	// Rejected means that a message is bad and will never be accepted.
+	// A rejected batch is split until that message is alone.
 	Rejected
 	// Unavailable means that the sink is down or asks for rest.
 	Unavailable
 	// Misconfigured is like Unavailable, but needs a person to fix it.
 	Misconfigured
+	// Deferred is no failure: the message needs another passage through the gate.
+	// With an Err it goes alone, and that error is its Attempt.Previous.
+	Deferred
 )
 
 func (o Outcome) String() string {
-	return [...]string{"unclear", "delivered", "rejected", "unavailable", "misconfigured"}[o]
+	return [...]string{"unclear", "delivered", "rejected", "unavailable", "misconfigured", "deferred"}[o]
 }
 
 // DeadLetters keeps the messages that cannot be delivered.

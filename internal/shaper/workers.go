@@ -10,6 +10,15 @@ import (
 // maxStores is the most dead-letter writes in flight.
 const maxStores = 16
 
+// flight is one call of the sink.
+type flight struct {
+	held     []*held
+	attempts []Attempt // the same, as the sink sees them
+	at       time.Time
+	probe    bool // the sink was down
+	result   Result
+}
+
 // workers does the drain's I/O. The result channels are as large as the work
 // that can be in flight, so a worker never waits for the drain. Its methods and
 // counters belong to the drain's goroutine.
@@ -19,10 +28,11 @@ type workers struct {
 	abandon context.CancelFunc
 	running sync.WaitGroup
 
-	toSend  chan *held
-	sent    chan *held
-	senders int // goroutines started
-	sending int // attempts whose result the drain has not taken
+	toSend   chan *flight
+	sent     chan *flight
+	spare    []*flight
+	sending  int // flights whose result the drain has not taken
+	carrying int // messages in those
 
 	toStore queue
 	stored  chan *held
@@ -35,32 +45,57 @@ func newWorkers(ctx context.Context, s *Shaper) *workers {
 		Shaper:  s,
 		ctx:     ctx,
 		abandon: abandon,
-		toSend:  make(chan *held, s.Settings.MaxInFlight),
-		sent:    make(chan *held, s.Settings.MaxInFlight),
+		toSend:  make(chan *flight, s.Settings.MaxInFlight),
+		sent:    make(chan *flight, s.Settings.MaxInFlight),
 		stored:  make(chan *held, maxStores),
 	}
 }
 
 func (w *workers) canSend() bool { return w.sending < w.Settings.MaxInFlight }
 
-// send hands a message to a free sender, starting one if all are busy.
-func (w *workers) send(h *held) {
-	if w.sending++; w.sending > w.senders {
-		w.senders++
-		w.running.Go(w.runSender)
+// newFlight returns an empty flight, which must then be sent.
+func (w *workers) newFlight() *flight {
+	last := len(w.spare) - 1
+	if last < 0 {
+		w.running.Go(w.runSender) // there are as many senders as flights, and all are busy
+		return new(flight)
 	}
-	w.toSend <- h
+	f := w.spare[last]
+	w.spare = w.spare[:last]
+	return f
+}
+
+func (w *workers) send(f *flight) {
+	w.sending++
+	w.carrying += len(f.held)
+	w.toSend <- f
+}
+
+// sendDone frees a sender, once its result is taken from sent and judged.
+func (w *workers) sendDone(f *flight) {
+	w.sending--
+	w.carrying -= len(f.held)
+	clear(f.held)
+	clear(f.attempts)
+	*f = flight{held: f.held[:0], attempts: f.attempts[:0]}
+	w.spare = append(w.spare, f)
 }
 
 func (w *workers) runSender() {
-	for h := range w.toSend {
-		w.Stats.Attempts.Add(1)
-		h.result = w.Sink.Send(w.ctx, h.attempt)
-		if h.result.Outcome == Delivered {
-			h.Receipt.Ack()
-			w.Stats.Delivered.Add(1)
+	for f := range w.toSend {
+		w.Stats.Attempts.Add(int64(len(f.held)))
+		if invalid := f.held[0].Invalid; invalid != nil {
+			f.result = Result{Outcome: Rejected, Err: invalid}
+		} else {
+			f.result = w.Sink.Send(w.ctx, f.attempts)
 		}
-		w.sent <- h
+		for i, h := range f.held {
+			if own, ok := f.result.Except[i]; own.Outcome == Delivered || !ok && f.result.Outcome == Delivered {
+				h.Receipt.Ack()
+				w.Stats.Delivered.Add(1)
+			}
+		}
+		w.sent <- f
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -26,7 +27,7 @@ type service struct {
 	image string
 	port  string
 	// options configures the container, which is reached at address.
-	options func(address string) []testcontainers.ContainerCustomizer
+	options func(t testing.TB, address string) []testcontainers.ContainerCustomizer
 
 	once      sync.Once
 	address   string
@@ -44,7 +45,7 @@ func (s *service) start(t testing.TB) string {
 		s.address = FreeAddress(t)
 		_, port, _ := net.SplitHostPort(s.address)
 		s.container, s.err = testcontainers.Run(context.Background(), cmp.Or(os.Getenv("SHAPER_TEST_"+s.name+"_IMAGE"), s.image),
-			append(s.options(s.address),
+			append(s.options(t, s.address),
 				testcontainers.WithExposedPorts(s.port),
 				testcontainers.WithHostConfigModifier(func(c *container.HostConfig) {
 					c.PortBindings = network.PortMap{network.MustParsePort(s.port): {{HostIP: netip.MustParseAddr("127.0.0.1"), HostPort: port}}}
@@ -75,7 +76,7 @@ func (s *service) restart(t testing.TB) {
 }
 
 var realKafka = &service{name: "KAFKA", image: "apache/kafka:4.1.0", port: "9092/tcp",
-	options: func(address string) []testcontainers.ContainerCustomizer {
+	options: func(_ testing.TB, address string) []testcontainers.ContainerCustomizer {
 		return []testcontainers.ContainerCustomizer{
 			testcontainers.WithEnv(map[string]string{
 				"KAFKA_NODE_ID":                                  "1",
@@ -96,7 +97,7 @@ var realKafka = &service{name: "KAFKA", image: "apache/kafka:4.1.0", port: "9092
 	}}
 
 var realNATS = &service{name: "NATS", image: "nats:2", port: "4222/tcp",
-	options: func(string) []testcontainers.ContainerCustomizer {
+	options: func(testing.TB, string) []testcontainers.ContainerCustomizer {
 		return []testcontainers.ContainerCustomizer{testcontainers.WithCmd("-js"), testcontainers.WithWaitStrategy(wait.ForLog("Server is ready"))}
 	}}
 
@@ -108,3 +109,40 @@ func RestartKafka(t testing.TB) { realKafka.restart(t) }
 
 // NATS returns the URL of a JetStream server.
 func NATS(t testing.TB) string { return "nats://" + realNATS.start(t) }
+
+func databaseService(name, image, port string, env func(t testing.TB) map[string]string) *service {
+	return &service{name: strings.ToUpper(name), image: image, port: port,
+		options: func(t testing.TB, _ string) []testcontainers.ContainerCustomizer {
+			return []testcontainers.ContainerCustomizer{testcontainers.WithEnv(env(t))} // NewDatabase waits for it
+		}}
+}
+
+func with(name string) func(testing.TB) map[string]string {
+	return func(testing.TB) map[string]string { return map[string]string{name: databasePassword} }
+}
+
+var realPostgres = databaseService("postgres", "postgres:17", "5432/tcp", with("POSTGRES_PASSWORD"))
+
+var realDatabases = map[string]*service{
+	"postgres": realPostgres,
+	"mysql":    databaseService("mysql", "mysql:9", "3306/tcp", with("MYSQL_ROOT_PASSWORD")),
+	"mariadb":  databaseService("mariadb", "mariadb:11", "3306/tcp", with("MARIADB_ROOT_PASSWORD")),
+	"pgbouncer": databaseService("pgbouncer", "edoburu/pgbouncer:latest", "5432/tcp", func(t testing.TB) map[string]string {
+		if realPostgres.start(t); realPostgres.container == nil {
+			t.Fatal("with SHAPER_TEST_POSTGRES, set SHAPER_TEST_PGBOUNCER too")
+		}
+		host, err := realPostgres.container.ContainerIP(t.Context())
+		Check(t, err)
+		return map[string]string{
+			"DB_HOST": host, "DB_USER": "postgres", "DB_PASSWORD": databasePassword, "AUTH_TYPE": "scram-sha-256", "POOL_MODE": "transaction",
+		}
+	}),
+}
+
+// Databases are those that tests can use.
+var Databases = []string{"sqlite", "postgres", "pgbouncer", "mysql", "mariadb"}
+
+func databaseAddress(t testing.TB, name string) string { return realDatabases[name].start(t) }
+
+// Restart kills the database's server and starts it again.
+func (d *Database) Restart() { realDatabases[d.Server].restart(d.t) }

@@ -7,5 +7,10 @@ import "testing"
 // Kafka returns the address of a Kafka cluster.
 func Kafka(t testing.TB) string { return SimulatedKafka(t).ListenAddrs()[0] }
 
+// Databases are those that tests can use.
+var Databases = []string{"sqlite"}
+
+func databaseAddress(testing.TB, string) string { return "" }
+
 // NATS returns the URL of a JetStream server.
 func NATS(t testing.TB) string { return StartNATS(t, nil).ClientURL() }

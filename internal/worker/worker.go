@@ -11,8 +11,10 @@ import (
 	"shaper/internal/admin"
 	"shaper/internal/config"
 	"shaper/internal/deadletter"
+	"shaper/internal/registry"
 	"shaper/internal/shaper"
 	"shaper/internal/sink/http"
+	"shaper/internal/sink/sql"
 	"shaper/internal/source/kafka"
 	"shaper/internal/source/nats"
 )
@@ -36,31 +38,56 @@ type checker interface {
 	Check(ctx context.Context) (string, error)
 }
 
+type sink interface {
+	shaper.Sink
+	checker
+	Close()
+}
+
 // Worker is one configured pipeline.
 type Worker struct {
 	Broker Broker
 	Stats  shaper.Stats
 
-	config *config.Config
-	sink   *http.Sink
-	log    *slog.Logger
+	config   *config.Config
+	sink     sink
+	registry *registry.Registry // nil unless configured
+	log      *slog.Logger
 }
 
 // New connects to nothing yet. Call Close when done.
-func New(c *config.Config, log *slog.Logger) (*Worker, error) {
-	w := &Worker{config: c, log: log, sink: http.New(c.Sink.HTTP, c.Limit.MaxInFlight)}
-	if c.Source.NATS != nil {
-		options := nats.Options{NATS: c.Source.NATS, DeadLetter: c.DeadLetter, Ordered: c.Order.Key.Selector != nil}
-		w.Broker = nats.New(options, &w.Stats, log)
-		return w, nil
+func New(c *config.Config, log *slog.Logger) (w *Worker, err error) {
+	w = &Worker{config: c, log: log}
+	if w.Broker, err = w.newBroker(); err != nil {
+		return nil, err
 	}
-	var err error
-	w.Broker, err = kafka.New(c.Source.Kafka, c.DeadLetter, &w.Stats, log)
-	return w, err
+	if c.Sink.HTTP != nil {
+		w.sink = http.New(c.Sink.HTTP, c.Batch, c.Limit.MaxInFlight)
+	} else if w.sink, err = sql.New(c.Sink.SQL, c.Limit, log); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *Worker) newBroker() (Broker, error) {
+	c := w.config
+	if c.Source.NATS != nil {
+		options := nats.Options{NATS: c.Source.NATS, DeadLetter: c.DeadLetter, Ordered: len(c.Order.Keys()) > 0}
+		return nats.New(options, &w.Stats, w.log), nil
+	}
+	var decode kafka.Decoder
+	if settings := c.Source.Kafka.SchemaRegistry; settings != nil {
+		w.registry = registry.New(settings, w.log)
+		decode = w.registry.Decode
+	}
+	return kafka.New(c.Source.Kafka, c.DeadLetter, decode, &w.Stats, w.log)
 }
 
 // Close leaves the broker and closes all connections.
 func (w *Worker) Close() error {
+	if w.registry != nil {
+		w.registry.Close()
+	}
 	w.sink.Close()
 	return w.Broker.Close()
 }
@@ -112,8 +139,12 @@ func (w *Worker) Check(ctx context.Context) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	findings := []Finding{{Service: "source"}, {Service: "sink"}}
+	services := []checker{w.Broker, w.sink}
+	if w.registry != nil {
+		findings, services = append(findings, Finding{Service: "registry"}), append(services, w.registry)
+	}
 	var checking sync.WaitGroup
-	for i, service := range []checker{w.Broker, w.sink} {
+	for i, service := range services {
 		checking.Go(func() { findings[i].Summary, findings[i].Err = service.Check(ctx) })
 	}
 	checking.Wait()

@@ -63,6 +63,8 @@ func (t outcomeTable) classify(response *http.Response, now time.Time) shaper.Re
 		result.Err = fmt.Errorf("%w; redirects are never followed, so set url to the final address", result.Err)
 	}
 	result.RetryAfter = retryAfter(response.Header, now)
+	result.Throttled = result.Outcome == shaper.Unavailable &&
+		(code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable || result.RetryAfter > 0)
 	return result
 }
 
@@ -92,9 +94,9 @@ func classifyError(err error, timeout time.Duration) shaper.Result {
 	}
 	switch {
 	case op == "dial" || op == "proxyconnect":
-		return shaper.Result{Outcome: shaper.Unavailable, Err: err, Unseen: true}
+		return shaper.Result{Outcome: shaper.Unavailable, Err: err, Blameless: true}
 	case shaper.IsTLSError(err):
-		return shaper.Result{Outcome: shaper.Misconfigured, Err: fmt.Errorf("%w; check the URL's scheme and sink.http.tls", err), Unseen: true}
+		return shaper.Result{Outcome: shaper.Misconfigured, Err: fmt.Errorf("%w; check the URL's scheme and sink.http.tls", err), Blameless: true}
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("no answer within %v", timeout)
 	case errors.Is(err, context.Canceled):

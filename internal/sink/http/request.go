@@ -8,8 +8,10 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"shaper/internal/config"
 	"shaper/internal/selector"
@@ -19,14 +21,16 @@ import (
 // requestBuilder turns messages into requests.
 type requestBuilder struct {
 	base      http.Request // the parts that are the same for all
-	url       selector.URL
+	config    *config.HTTP
+	batch     config.Batch
 	templated map[string]selector.Template
 }
 
-func newRequestBuilder(c *config.HTTP) *requestBuilder {
+func newRequestBuilder(c *config.HTTP, batch config.Batch) *requestBuilder {
 	b := &requestBuilder{
 		base:      http.Request{Method: c.Method, Header: http.Header{"User-Agent": {"shaper"}}},
-		url:       c.URL,
+		config:    c,
+		batch:     batch,
 		templated: map[string]selector.Template{},
 	}
 	if c.URL.Constant() {
@@ -37,7 +41,7 @@ func newRequestBuilder(c *config.HTTP) *requestBuilder {
 		b.base.Header.Set("Authorization", "Bearer "+c.BearerToken.Reveal())
 	case c.BasicAuth != nil:
 		b.base.SetBasicAuth(c.BasicAuth.Username, c.BasicAuth.Password.Reveal())
-	case user != nil:
+	case user != nil && c.OAuth2 == nil:
 		password, _ := user.Password()
 		b.base.SetBasicAuth(user.Username(), password)
 	}
@@ -54,36 +58,77 @@ func newRequestBuilder(c *config.HTTP) *requestBuilder {
 	return b
 }
 
-func (b *requestBuilder) build(ctx context.Context, attempt shaper.Attempt) (*http.Request, error) {
-	request := b.base.WithContext(ctx)
-	if request.URL == nil {
-		var err error
-		if request.URL, err = b.renderURL(attempt.Message); err != nil {
-			return nil, err
+// content is the part of a request that comes from its messages.
+type content struct {
+	id     string
+	url    *url.URL
+	header http.Header
+	body   []byte
+}
+
+// content leaves out the messages that can never be sent, and says why.
+func (b *requestBuilder) content(batch []shaper.Attempt) (content, map[int]shaper.Result) {
+	if b.batch.Size > 0 {
+		return b.batchContent(batch)
+	}
+	c, err := b.singleContent(batch[0])
+	if err != nil {
+		return c, map[int]shaper.Result{0: {Outcome: shaper.Rejected, Err: err}}
+	}
+	return c, nil
+}
+
+func (b *requestBuilder) singleContent(attempt shaper.Attempt) (c content, err error) {
+	c = content{id: attempt.ID, url: b.base.URL, header: describe(attempt), body: attempt.Value}
+	if c.url == nil {
+		if c.url, err = b.config.URL.Render(attempt.Message); err != nil {
+			return c, fmt.Errorf("cannot fill in the URL: %w", err)
 		}
 	}
-	request.Header = describe(attempt)
-	maps.Copy(request.Header, b.base.Header)
+	forward(c.header, attempt.Headers, b.config.ForwardHeaders)
+	if b.config.CloudEvents {
+		if err := mapCloudEvent(c.header, attempt.Message); err != nil {
+			return c, err
+		}
+	}
 	for name, template := range b.templated {
 		// A header whose value the message lacks is left out.
 		if value, err := template.Render(attempt.Message, escapeHeader); err == nil {
-			request.Header[name] = []string{value}
+			c.header[name] = []string{value}
 		}
 	}
-	// GetBody stays nil, which keeps net/http from sending the request again.
-	if len(attempt.Value) > 0 {
-		request.Body = io.NopCloser(bytes.NewReader(attempt.Value))
-		request.ContentLength = int64(len(attempt.Value))
-	}
-	return request, nil
+	return c, nil
 }
 
-func (b *requestBuilder) renderURL(m *shaper.Message) (*url.URL, error) {
-	u, err := b.url.Render(m)
-	if err != nil {
-		return nil, fmt.Errorf("cannot fill in the URL: %w", err)
+func (b *requestBuilder) build(ctx context.Context, c content, now time.Time) *http.Request {
+	request := b.base.WithContext(ctx)
+	request.URL, request.Header = c.url, c.header
+	maps.Copy(request.Header, b.base.Header)
+	sign(c, b.config.SigningSecrets, now)
+	// GetBody stays nil, which keeps net/http from sending the request again.
+	if len(c.body) > 0 {
+		request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(c.body)), int64(len(c.body))
 	}
-	return u, nil
+	return request
+}
+
+// forward copies the message headers that the patterns allow. A value that is
+// valid as it stands is not escaped, since the receiver expects the original.
+func forward(to http.Header, from []shaper.Header, patterns []string) {
+	if len(patterns) == 0 {
+		return
+	}
+	forwarded := http.Header{}
+	for _, h := range from {
+		matches := func(pattern string) bool {
+			prefix, open := strings.CutSuffix(pattern, "*")
+			return (open || len(h.Name) == len(prefix)) && len(h.Name) >= len(prefix) && strings.EqualFold(h.Name[:len(prefix)], prefix)
+		}
+		if slices.ContainsFunc(patterns, matches) && config.Forwardable(h.Name) {
+			forwarded.Add(h.Name, selector.PercentEncode(string(h.Value), ""))
+		}
+	}
+	maps.Copy(to, forwarded)
 }
 
 // describe returns the headers that say what a request carries.

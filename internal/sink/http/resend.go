@@ -18,7 +18,8 @@ var errResend = errors.New("the connection was lost before the answer")
 type writtenKey struct{}
 
 // forbidResend returns a context whose request is written at most once.
-func forbidResend(ctx context.Context, cancel context.CancelFunc) context.Context {
+func forbidResend(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
 	written := new(atomic.Bool)
 	return httptrace.WithClientTrace(context.WithValue(ctx, writtenKey{}, written), &httptrace.ClientTrace{
 		WroteHeaders: func() { written.Store(true) },
@@ -28,7 +29,7 @@ func forbidResend(ctx context.Context, cancel context.CancelFunc) context.Contex
 				cancel()
 			}
 		},
-	})
+	}), cancel
 }
 
 // proxyUnlessResend stops HTTP/1, which does not look there but does ask for

@@ -18,23 +18,26 @@ import (
 // maxAnswer is how much of an answer is read so that its connection can be reused.
 const maxAnswer = 256 << 10
 
-// Sink implements shaper.Sink.
+// Sink implements shaper.Sink and shaper.Pool.
 type Sink struct {
 	config    *config.HTTP
 	requests  *requestBuilder
 	outcomes  outcomeTable
+	tokens    *tokenSource    // nil without OAuth2
 	transport *http.Transport // used without a Client, so no redirect is followed
 }
 
 // New returns a sink that keeps up to maxInFlight connections open.
-func New(c *config.HTTP, maxInFlight int) *Sink {
+func New(c *config.HTTP, batch config.Batch, maxInFlight int) *Sink {
 	return &Sink{
 		config:   c,
-		requests: newRequestBuilder(c),
+		requests: newRequestBuilder(c, batch),
 		outcomes: newOutcomeTable(c.Status),
+		tokens:   newTokenSource(c.OAuth2),
 		transport: &http.Transport{
-			Proxy:                  proxyUnlessResend,
-			DialContext:            (&net.Dialer{Timeout: c.Timeout}).DialContext,
+			Proxy: proxyUnlessResend,
+			// It ends first, to show that the sink never saw the message.
+			DialContext:            (&net.Dialer{Timeout: c.Timeout * 9 / 10}).DialContext,
 			TLSClientConfig:        c.TLS.Client(),
 			TLSHandshakeTimeout:    c.Timeout,
 			ForceAttemptHTTP2:      true,
@@ -48,29 +51,58 @@ func New(c *config.HTTP, maxInFlight int) *Sink {
 	}
 }
 
+// CanSend implements shaper.Pool: while there is no token, one send gets it.
+func (s *Sink) CanSend(inFlight int) bool {
+	return inFlight == 0 || s.tokens == nil || s.tokens.usable() != ""
+}
+
 // Send implements shaper.Sink.
-func (s *Sink) Send(ctx context.Context, attempt shaper.Attempt) shaper.Result {
+func (s *Sink) Send(ctx context.Context, batch []shaper.Attempt) shaper.Result {
 	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
 	defer cancel()
-	if len(attempt.Value) == 0 {
-		ctx = forbidResend(ctx, cancel)
+	c, rejected := s.requests.content(batch)
+	if len(rejected) == len(batch) {
+		return shaper.Result{Except: rejected}
 	}
-	request, err := s.requests.build(ctx, attempt)
-	if err != nil {
-		return shaper.Result{Outcome: shaper.Rejected, Err: err}
+	result := s.post(ctx, c)
+	result.Except = rejected
+	return result
+}
+
+func (s *Sink) post(ctx context.Context, c content) shaper.Result {
+	var token string
+	if s.tokens != nil {
+		var err error
+		if token, err = s.tokens.get(ctx); err != nil {
+			return classifyTokenError(err)
+		}
+		c.header["Authorization"] = []string{"Bearer " + token}
 	}
-	response, err := s.transport.RoundTrip(request)
+	if len(c.body) == 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = forbidResend(ctx)
+		defer cancel()
+	}
+	response, err := s.transport.RoundTrip(s.requests.build(ctx, c, time.Now()))
 	if err != nil {
 		return classifyError(err, s.config.Timeout)
 	}
 	// The status decides. The body is never shown, since it may echo a secret.
 	_, _ = io.CopyN(io.Discard, response.Body, maxAnswer)
 	_ = response.Body.Close()
+	if s.tokens != nil && response.StatusCode == http.StatusUnauthorized {
+		s.tokens.forget(token)
+	}
 	return s.outcomes.classify(response, time.Now())
 }
 
 // Check connects to the endpoint, and sends no request.
 func (s *Sink) Check(ctx context.Context) (string, error) {
+	if s.tokens != nil {
+		if _, err := s.tokens.get(ctx); err != nil {
+			return "", classifyTokenError(err).Err
+		}
+	}
 	origin := s.config.URL.Origin()
 	port := cmp.Or(origin.Port(), map[string]string{"http": "80", "https": "443"}[origin.Scheme])
 	conn, err := s.transport.NewClientConn(ctx, origin.Scheme, net.JoinHostPort(origin.Hostname(), port))

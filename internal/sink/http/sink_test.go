@@ -24,11 +24,12 @@ import (
 	"shaper/internal/testenv"
 )
 
-func newSink(t *testing.T, url, keys string) *sink.Sink {
+func newSink(t *testing.T, url, keys string, sections ...string) *sink.Sink {
 	t.Helper()
-	c, err := config.Parse("f", fmt.Appendf(nil, "source: {nats: {embedded: true}}\nlimit: {rate: 1/s}\nsink: {http: {url: %q, %s}}", url, keys))
+	c, err := config.Parse("f", fmt.Appendf(nil, "source: {nats: {embedded: true}}\nlimit: {rate: 1/s}\nsink: {http: {url: %q, %s}}\n%s",
+		url, keys, strings.Join(sections, "\n")))
 	testenv.Check(t, err)
-	s := sink.New(c.Sink.HTTP, 4)
+	s := sink.New(c.Sink.HTTP, c.Batch, 4)
 	t.Cleanup(s.Close)
 	return s
 }
@@ -40,7 +41,11 @@ func serve(t *testing.T, handler http.HandlerFunc) string {
 }
 
 func send(s *sink.Sink, m shaper.Message) shaper.Result {
-	return s.Send(context.Background(), shaper.Attempt{Message: &m, Number: 2, At: time.Unix(1, 5)})
+	result := s.Send(context.Background(), []shaper.Attempt{{Message: &m, Number: 2, At: time.Unix(1, 5)}})
+	if own, ok := result.Except[0]; ok {
+		return own
+	}
+	return result
 }
 
 func TestTheRequest(t *testing.T) {
@@ -132,7 +137,7 @@ func TestRetryAfter(t *testing.T) {
 		"Mon, 01 Jan 2001 00:01:30 GMT": 90 * time.Second, "Sun, 31 Dec 2000 00:00:00 GMT": 0,
 		strings.Repeat("9", 40): (1<<31 - 1) * time.Second,
 	} {
-		if got := send(s, shaper.Message{Value: []byte(value)}); got.RetryAfter != want || got.Outcome != shaper.Unavailable {
+		if got := send(s, shaper.Message{Value: []byte(value)}); got.RetryAfter != want || got.Outcome != shaper.Unavailable || !got.Throttled {
 			t.Errorf("%q gives %v, want %v", value, got, want)
 		}
 	}
@@ -141,13 +146,13 @@ func TestRetryAfter(t *testing.T) {
 func TestFailuresWithoutAnAnswerShowNoSecret(t *testing.T) {
 	hanging := serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	for host, want := range map[string]shaper.Result{
-		"http://" + testenv.FreeAddress(t): {Outcome: shaper.Unavailable, Unseen: true},
+		"http://" + testenv.FreeAddress(t): {Outcome: shaper.Unavailable, Blameless: true},
 		hanging:                            {Outcome: shaper.Unclear},
-		strings.Replace(hanging, "http", "https", 1): {Outcome: shaper.Misconfigured, Unseen: true},
+		strings.Replace(hanging, "http", "https", 1): {Outcome: shaper.Misconfigured, Blameless: true},
 	} {
 		timeout := map[bool]string{true: "50ms", false: "1m"}[host == hanging]
 		got := send(newSink(t, strings.Replace(host, "//", "//u:hunter2@", 1)+"/hunter2?t=hunter2", "timeout: "+timeout), shaper.Message{})
-		if got.Outcome != want.Outcome || got.Unseen != want.Unseen || strings.Contains(got.Err.Error(), "hunter2") {
+		if got.Outcome != want.Outcome || got.Blameless != want.Blameless || strings.Contains(got.Err.Error(), "hunter2") {
 			t.Errorf("%s gives %v, want %v", host, got, want)
 		}
 	}

@@ -9,12 +9,14 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -39,6 +41,7 @@ const (
 type Broker struct {
 	config *config.Kafka
 	dead   config.DeadLetter
+	decode Decoder
 	stats  *shaper.Stats
 	log    *slog.Logger
 	quiet  *slog.Logger
@@ -53,9 +56,12 @@ type Broker struct {
 	member   *member
 }
 
-// New returns a Broker. It connects on first use.
-func New(c *config.Kafka, dead config.DeadLetter, stats *shaper.Stats, log *slog.Logger) (*Broker, error) {
-	b := &Broker{config: c, dead: dead, stats: stats, log: log, quiet: shaper.QuietLog(log), balancer: new(soleOwner)}
+// Decoder changes a message before it enters the bucket. It fails only when ctx is done.
+type Decoder func(ctx context.Context, m *shaper.Message) error
+
+// New returns a Broker. It connects on first use. The decoder is optional.
+func New(c *config.Kafka, dead config.DeadLetter, decode Decoder, stats *shaper.Stats, log *slog.Logger) (*Broker, error) {
+	b := &Broker{config: c, dead: dead, decode: decode, stats: stats, log: log, quiet: shaper.QuietLog(log), balancer: new(soleOwner)}
 	var err error
 	if b.sasl, err = mechanism(c.SASL); err != nil {
 		return nil, err
@@ -139,11 +145,24 @@ func (b *Broker) sourceTopics(ctx context.Context) ([]kafka.Topic, error) {
 
 // topics reads the transport's cache, and never creates a topic.
 func (b *Broker) topics(ctx context.Context, names []string) ([]kafka.Topic, error) {
-	metadata, err := b.client.Metadata(ctx, &kafka.MetadataRequest{Topics: names})
+	metadata, err := b.metadata(ctx, names)
 	if err != nil {
-		return nil, b.explain(fmt.Errorf("cannot reach Kafka at %s: %w", b.client.Addr, err))
+		return nil, err
 	}
 	return metadata.Topics, nil
+}
+
+func (b *Broker) metadata(ctx context.Context, topics []string) (*kafka.MetadataResponse, error) {
+	// The transport tries one address at a time, and that broker may be frozen.
+	for deadline := time.Now().Add(2 * requestTimeout); ; {
+		metadata, err := b.client.Metadata(ctx, &kafka.MetadataRequest{Topics: topics})
+		if err == nil {
+			return metadata, nil
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) || len(b.config.Brokers) == 1 || time.Now().After(deadline) || !shaper.Sleep(ctx, fetchPause) {
+			return nil, b.explain(fmt.Errorf("connecting to Kafka at %s: %w", b.client.Addr, cmp.Or(errors.Unwrap(err), err)))
+		}
+	}
 }
 
 func partitionIDs(topics []kafka.Topic) map[string][]int {
@@ -170,8 +189,8 @@ func (b *Broker) explain(err error) error {
 		fix = fmt.Sprintf("grant Read on the groups %q and %q", b.config.Group, b.replayGroup())
 	case code == kafka.InconsistentGroupProtocol:
 		fix = fmt.Sprintf("another program uses the group %q; give shaper its own in source.kafka.group", b.config.Group)
-	case shaper.IsTLSError(err):
-		fix = "check source.kafka.tls"
+	case shaper.IsTLSError(err) || strings.Contains(fmt.Sprint(err), "expecting TLS"): // kafka-go has no type for it
+		fix = "check source.kafka.tls, with cert_file if the broker wants a client certificate"
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("%w (if this persists, check that tls and sasl match the broker's listener)", err)
 	default:

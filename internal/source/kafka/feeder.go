@@ -99,15 +99,21 @@ func (f *feeder) put(ctx context.Context, p *partition, r *record) error {
 		return nil
 	}
 	r.locate(p.partitionID)
-	if !p.replay {
-		return f.bucket.Put(ctx, &r.Message)
+	m := &r.Message
+	if p.replay {
+		letter, err := f.ownLetter(r)
+		if errors.Is(err, deadletter.ErrForeign) {
+			r.Ack()
+			return nil
+		} else if err != nil {
+			return err
+		}
+		m = letter.Message
 	}
-	letter, err := f.ownLetter(r)
-	if errors.Is(err, deadletter.ErrForeign) {
-		r.Ack()
-		return nil
-	} else if err != nil {
-		return err
+	if f.decode != nil {
+		if err := f.decode(ctx, m); err != nil {
+			return err
+		}
 	}
-	return f.bucket.Put(ctx, letter.Message)
+	return f.bucket.Put(ctx, m)
 }

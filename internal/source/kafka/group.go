@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,7 +41,7 @@ func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 	// Joining creates missing topics where the broker allows it, so look first.
 	_, err := b.sourceTopics(ctx)
 	if err == nil && b.member == nil {
-		b.member, err = b.join()
+		b.member, err = b.join(ctx)
 	}
 	var t *term
 	if err == nil {
@@ -74,15 +75,22 @@ func (b *Broker) nextTerm(ctx context.Context) (*term, error) {
 		b.log.Info("standing by: another member of the group reads these topics", "group", b.config.Group)
 	} else {
 		b.balancer.lastLed.Store(uint32(generation.ID))
-		b.log.Info("reading from Kafka", "group", b.config.Group, "topics", b.config.Topics, "partitions", len(m.last.partitions))
+		b.log.Info("reading from Kafka", "group", b.config.Group, "topics", b.config.Topics)
 	}
 	return m.last, nil
 }
 
-func (b *Broker) join() (*member, error) {
-	// The group always tries its addresses in the same order.
-	addresses := b.addresses()
-	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
+func (b *Broker) join(ctx context.Context) (*member, error) {
+	// The group always tries its addresses in order, so start with those that are alive.
+	cluster, err := b.metadata(ctx, b.config.Topics)
+	if err != nil {
+		return nil, err
+	}
+	var addresses []string
+	for _, i := range rand.Perm(len(cluster.Brokers)) {
+		addresses = append(addresses, net.JoinHostPort(cluster.Brokers[i].Host, strconv.Itoa(cluster.Brokers[i].Port)))
+	}
+	addresses = append(addresses, b.addresses()...)
 	connected, hangUp := context.WithCancel(context.Background())
 	group, err := kafka.NewConsumerGroup(kafka.ConsumerGroupConfig{
 		ID:                b.config.Group,
@@ -152,7 +160,7 @@ func (c boundConn) Close() error {
 	return c.Conn.Close()
 }
 
-// soleOwner is a balancer that gives each topic to one member and keeps it
+// soleOwner is a balancer that gives all partitions to one member and keeps them
 // there, so that more replicas never mean more than the rate.
 type soleOwner struct {
 	// lastLed is the last generation in which this process read. Since it
@@ -169,13 +177,19 @@ func (s *soleOwner) UserData() ([]byte, error) {
 func (*soleOwner) AssignGroups(members []kafka.GroupMember, partitions []kafka.Partition) kafka.GroupMemberAssignments {
 	slices.SortStableFunc(members, func(a, b kafka.GroupMember) int { return slices.Compare(b.UserData, a.UserData) })
 	assignments := kafka.GroupMemberAssignments{}
+	var taken []string
 	for _, m := range members {
-		assignments[m.ID] = map[string][]int{}
-	}
-	for _, p := range partitions {
-		if i := slices.IndexFunc(members, func(m kafka.GroupMember) bool { return slices.Contains(m.Topics, p.Topic) }); i >= 0 {
-			owned := assignments[members[i].ID]
-			owned[p.Topic] = append(owned[p.Topic], p.ID)
+		owned := map[string][]int{}
+		assignments[m.ID] = owned
+		// Any topic in common makes it a replica, as during a rollout that adds one.
+		if slices.ContainsFunc(m.Topics, func(topic string) bool { return slices.Contains(taken, topic) }) {
+			continue
+		}
+		taken = append(taken, m.Topics...)
+		for _, p := range partitions {
+			if slices.Contains(m.Topics, p.Topic) {
+				owned[p.Topic] = append(owned[p.Topic], p.ID)
+			}
 		}
 	}
 	return assignments

@@ -83,8 +83,8 @@ func TestSoleOwnerKeepsEachTopicWithItsLastReader(t *testing.T) {
 		return kafka.GroupMember{ID: id, UserData: data, Topics: topics}
 	}
 	got := new(soleOwner).AssignGroups(
-		[]kafka.GroupMember{member("new", 0, "a"), member("once", 255, "a"), member("leader", 256, "a"), member("other", 0, "b")},
-		[]kafka.Partition{{Topic: "a", ID: 0}, {Topic: "a", ID: 1}, {Topic: "b", ID: 0}})
+		[]kafka.GroupMember{member("new", 0, "c", "a"), member("once", 255, "a"), member("leader", 256, "a"), member("other", 0, "b")},
+		[]kafka.Partition{{Topic: "a", ID: 0}, {Topic: "a", ID: 1}, {Topic: "b", ID: 0}, {Topic: "c", ID: 0}})
 	if len(got["leader"]["a"]) != 2 || len(got["other"]["b"]) != 1 || len(got["new"])+len(got["once"]) != 0 {
 		t.Errorf("assigned %v", got)
 	}

@@ -47,8 +47,8 @@ type Broker struct {
 	embedded *embedded // nil unless this process runs the server
 	conn     *nats.Conn
 	js       jetstream.JetStream
-	stream   string   // config.Stream, or the one found by subject
-	resume   position // where to start a consumer that was deleted
+	stream   string // config.Stream, or the one found by subject
+	lastSeen memory
 
 	deadStreamExists atomic.Bool
 }
@@ -74,11 +74,11 @@ func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 	if err != nil {
 		return nil, b.explain(err)
 	}
-	lease, err := b.acquireLease(ctx, stream.CachedInfo().Config.Replicas)
+	lease, err := b.acquireLease(ctx, stream.CachedInfo().Config, consumer)
 	if err != nil {
 		return nil, b.explain(err)
 	}
-	return newReader(b, stream, consumer, lease), nil
+	return newReader(b, stream, lease), nil
 }
 
 // Check reaches the server and the stream, and changes nothing.
@@ -99,7 +99,7 @@ func (b *Broker) Check(ctx context.Context) (string, error) {
 	}
 	state := "exists"
 	if _, err = b.findConsumer(ctx, stream); errors.Is(err, jetstream.ErrConsumerNotFound) {
-		state, err = "will be created", nil
+		state, err = "will be created", b.checkCreatable(ctx, stream)
 	}
 	return fmt.Sprintf("%s has stream %s with %d messages; consumer %s %s",
 		server, b.stream, stream.CachedInfo().State.Msgs, b.config.Durable, state), b.explain(err)
@@ -128,7 +128,9 @@ func (b *Broker) connect(ctx context.Context, mustHost bool) error {
 	}
 	if b.config.Embedded != nil {
 		url, err := b.embeddedURL(ctx, mustHost)
-		if err != nil {
+		if errors.Is(err, errDataInUse) {
+			return err
+		} else if err != nil {
 			return shaper.SetupError{Err: err}
 		}
 		urls = []string{url}

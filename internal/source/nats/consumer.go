@@ -50,10 +50,10 @@ func uncaptured(stream jetstream.StreamConfig, subjects []string) []string {
 	})
 }
 
-// position is a place in one particular stream, which a namesake does not share.
-type position struct {
-	streamCreated time.Time
-	sequence      uint64
+// memory is what it takes to bring a deleted consumer back.
+type memory struct {
+	streamCreated time.Time // a namesake of the stream does not count
+	consumer      *jetstream.ConsumerInfo
 }
 
 // ensureConsumer never updates a consumer, which would overwrite an operator's settings.
@@ -61,6 +61,9 @@ func (b *Broker) ensureConsumer(ctx context.Context, stream jetstream.Stream) (j
 	consumer, err := b.findConsumer(ctx, stream)
 	if !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return consumer, err
+	}
+	if err := b.checkCreatable(ctx, stream); err != nil {
+		return nil, err
 	}
 	info := stream.CachedInfo()
 	settings := jetstream.ConsumerConfig{
@@ -75,8 +78,12 @@ func (b *Broker) ensureConsumer(ctx context.Context, stream jetstream.Stream) (j
 	} else if b.config.Embedded == nil {
 		settings.FilterSubjects = subjects
 	}
-	if b.resume.streamCreated.Equal(info.Created) && info.Config.Retention == jetstream.LimitsPolicy {
-		settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, b.resume.sequence
+	if last := b.lastSeen.consumer; b.lastSeen.streamCreated.Equal(info.Created) {
+		settings = last.Config // an operator may have set a filter
+		if info.Config.Retention == jetstream.LimitsPolicy {
+			settings.DeliverPolicy, settings.OptStartTime = jetstream.DeliverByStartSequencePolicy, nil
+			settings.OptStartSeq = max(last.AckFloor.Stream+1, last.Config.OptStartSeq)
+		}
 	}
 	consumer, err = stream.CreateConsumer(ctx, settings)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
@@ -86,6 +93,27 @@ func (b *Broker) ensureConsumer(ctx context.Context, stream jetstream.Stream) (j
 	}
 	b.log.Info("created the consumer", "stream", b.stream, "consumer", b.config.Durable)
 	return consumer, nil
+}
+
+// checkCreatable finds out why our consumer could not be created, without trying.
+func (b *Broker) checkCreatable(ctx context.Context, stream jetstream.Stream) error {
+	var major, minor int
+	_, _ = fmt.Sscanf(b.conn.ConnectedServerVersion(), "%d.%d", &major, &minor)
+	if len(b.config.Subjects) > 1 && major == 2 && minor < 10 { // it would ignore the filters
+		return setupErrorf("NATS before 2.10 cannot filter on several subjects; give source.nats.subjects one, with wildcards if need be")
+	}
+	if stream.CachedInfo().Config.Retention != jetstream.WorkQueuePolicy {
+		return nil
+	}
+	var err error
+	for other := range stream.ListConsumers(ctx).Info() { // what this misses, the server refuses
+		theirs := jetstream.StreamConfig{Subjects: orAll(filtersOf(other.Config))}
+		if ours := orAll(b.config.Subjects); other.Name != b.config.Durable && len(uncaptured(theirs, ours)) < len(ours) {
+			err = setupErrorf("stream %q is a work queue, and consumer %q reads these subjects already; "+
+				"set source.nats.durable to that name, or choose other subjects", b.stream, other.Name)
+		}
+	}
+	return err
 }
 
 // findConsumer returns an existing consumer, if it is fit for us.
@@ -102,19 +130,28 @@ func (b *Broker) findConsumer(ctx context.Context, stream jetstream.Stream) (jet
 	switch {
 	case c.AckPolicy != jetstream.AckExplicitPolicy:
 		return nil, setupErrorf("consumer %q has the policy %s, which would lose messages; %s", name, c.AckPolicy, fix)
+	case c.MaxDeliver == 1:
+		return nil, setupErrorf("consumer %q has max_deliver 1, which would lose the bucket at each stop; set it to -1, or %s", name, fix)
 	case c.HeadersOnly:
 		return nil, setupErrorf("consumer %q delivers headers only; %s", name, fix)
 	case len(c.PriorityGroups) > 0:
 		return nil, setupErrorf("consumer %q has priority groups; %s", name, fix)
 	}
 	if c.MaxDeliver > 0 {
-		b.quiet.Warn("the consumer has a delivery limit, and each restart of shaper uses one up; set it to -1", "consumer", name, "max_deliver", c.MaxDeliver)
+		b.quiet.Warn("the consumer has a delivery limit; each restart of shaper uses one delivery, and a message that runs out is lost; set it to -1", "consumer", name, "max_deliver", c.MaxDeliver)
 	}
 	want := slices.Sorted(slices.Values(b.config.Subjects))
 	if has := filtersOf(c); len(want) > 0 && b.config.Embedded == nil && !slices.Equal(has, want) {
 		b.quiet.Warn("the consumer keeps its own filter, which differs from source.nats.subjects", "consumer", name, "filter", has)
 	}
 	return consumer, nil
+}
+
+func orAll(filters []string) []string {
+	if len(filters) == 0 {
+		return []string{">"}
+	}
+	return filters
 }
 
 func filtersOf(c jetstream.ConsumerConfig) []string {

@@ -27,6 +27,8 @@ const (
 	urlFile  = "url"
 )
 
+var errDataInUse = errors.New("another shaper command has this embedded broker open")
+
 // embedded is a JetStream server in this process.
 type embedded struct {
 	server *server.Server
@@ -55,8 +57,8 @@ func (b *Broker) embeddedURL(ctx context.Context, mustHost bool) (string, error)
 		if url, err := os.ReadFile(filepath.Join(dir, urlFile)); !locked && !mustHost && err == nil && len(url) > 0 {
 			return string(url), nil
 		}
-		if !locked && (time.Now().After(deadline) || !shaper.Sleep(ctx, 100*time.Millisecond)) {
-			return "", fmt.Errorf("another shaper is using %s; stop it, or choose another source.nats.embedded.dir", dir)
+		if !locked && (mustHost || time.Now().After(deadline) || !shaper.Sleep(ctx, 100*time.Millisecond)) {
+			return "", fmt.Errorf("%s: %w", dir, errDataInUse)
 		}
 	}
 	return b.embedded.server.ClientURL(), nil

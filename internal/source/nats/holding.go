@@ -28,17 +28,20 @@ type delivery struct {
 	holding  *holding
 	sequence uint64
 	reply    string
+	last     bool      // the consumer's max_deliver allows no other
 	touched  time.Time // when the server last restarted its ack_wait
 }
 
 // holding is the deliveries between their arrival and their acknowledgement.
 // The server's ack_wait runs while they wait in the bucket, so it keeps them alive.
 type holding struct {
-	conn *nats.Conn
+	conn       *nats.Conn
+	maxDeliver int
 
 	mu         sync.Mutex
 	bySequence map[uint64]*delivery
 	lastAck    string // a reply subject
+	spent      int    // handed back on their last delivery
 }
 
 // add returns nil for a message that is held already.
@@ -53,6 +56,7 @@ func (h *holding) add(msg *nats.Msg, meta *nats.MsgMetadata) *delivery {
 	// The timestamp tells this stream from an earlier one of the same name.
 	d.ID = meta.Stream + ":" + strconv.FormatUint(sequence, 10) + ":" + strconv.FormatInt(meta.Timestamp.UnixMilli(), 10)
 	d.Offset, d.Time, d.Receipt = int64(sequence), meta.Timestamp, d
+	d.last = h.maxDeliver > 0 && meta.NumDelivered >= uint64(h.maxDeliver)
 	h.bySequence[sequence] = d
 	return d
 }
@@ -103,6 +107,9 @@ func (h *holding) handBack() (span, error) {
 	for _, sequence := range slices.Sorted(maps.Keys(h.bySequence)) {
 		if back.Count++; back.First == 0 {
 			back.First = sequence
+		}
+		if h.bySequence[sequence].last {
+			h.spent++
 		}
 		_ = h.conn.Publish(h.bySequence[sequence].reply, ackHandBack) // or else ack_wait does it
 	}

@@ -18,7 +18,7 @@ import (
 // asking for a write that succeeded. Another process takes over once it has
 // watched one revision stand for takeoverWait. Neither trusts the other's clock.
 const (
-	leaseBucket   = "shaper"
+	leaseBucket   = "shaper-lease"
 	leaseVersion  = 1
 	renewInterval = 1500 * time.Millisecond
 	leaseLength   = 6 * time.Second
@@ -30,8 +30,6 @@ const (
 type leaseRecord struct {
 	Version int    `json:"version"`
 	Holder  string `json:"holder,omitempty"` // empty once released
-	// Embedded means that the holder ran the server, so cannot outlive it.
-	Embedded bool `json:"embedded,omitempty"`
 	// HandedBack is what the last holder had fetched but not sent when it stopped.
 	HandedBack span `json:"handed_back,omitzero"`
 }
@@ -45,11 +43,12 @@ type span struct {
 // lease is the right to read one consumer.
 type lease struct {
 	shaper.Lease
-	store     jetstream.KeyValue
-	key       string
-	mine      leaseRecord
-	inherited span
-	revision  uint64
+	store      jetstream.KeyValue
+	key        string
+	mine       leaseRecord
+	inherited  span
+	revision   uint64
+	mayBeInUse func() bool
 
 	lost     chan struct{}
 	stop     context.CancelFunc
@@ -57,25 +56,25 @@ type lease struct {
 }
 
 // acquireLease stands by until the lease is ours.
-func (b *Broker) acquireLease(ctx context.Context, replicas int) (*lease, error) {
-	store, err := b.js.KeyValue(ctx, leaseBucket)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		store, err = b.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
-			Bucket: leaseBucket, Description: "which shaper reads each consumer", Replicas: replicas,
-			MaxBytes: 8 << 20, // some accounts insist on a limit
-		})
-	}
+func (b *Broker) acquireLease(ctx context.Context, source jetstream.StreamConfig, consumer jetstream.Consumer) (*lease, error) {
+	store, err := b.leaseStore(ctx, source)
 	if err != nil {
 		return nil, fmt.Errorf("the key-value bucket %q, which holds the lease: %w", leaseBucket, err)
 	}
 	l := &lease{
 		store: store,
 		key:   "lease." + keyToken(b.stream) + "." + keyToken(b.config.Durable),
-		mine:  leaseRecord{Version: leaseVersion, Holder: b.id, Embedded: b.embedded != nil},
+		mine:  leaseRecord{Version: leaseVersion, Holder: b.id},
 		lost:  make(chan struct{}),
 	}
+	// A lease can vanish, as when the server restarts, while its holder still
+	// sends. The holder of an embedded server's lease cannot outlive it.
+	l.mayBeInUse = func() bool {
+		info, err := consumer.Info(ctx)
+		return b.embedded == nil && (err != nil || info.NumAckPending > 0 || info.NumWaiting > 0)
+	}
 	if err := l.await(ctx, func() {
-		b.log.Info("standing by: another shaper holds the lease, or did until it crashed", "stream", b.stream, "consumer", b.config.Durable)
+		b.log.Info("standing by: another shaper may be reading", "stream", b.stream, "consumer", b.config.Durable)
 	}); err != nil {
 		return nil, fmt.Errorf("the lease in the key-value bucket %q: %w", leaseBucket, err)
 	}
@@ -83,6 +82,29 @@ func (b *Broker) acquireLease(ctx context.Context, replicas int) (*lease, error)
 	renewal, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.renewing.Go(func() { l.keep(renewal, b) })
 	return l, nil
+}
+
+// leaseStore prefers the kind of storage that the source does not use. A backlog
+// that filled the lease's storage would stop the one reader that can drain it.
+func (b *Broker) leaseStore(ctx context.Context, source jetstream.StreamConfig) (jetstream.KeyValue, error) {
+	store, err := b.js.KeyValue(ctx, leaseBucket)
+	if !errors.Is(err, jetstream.ErrBucketNotFound) {
+		return store, err
+	}
+	settings := jetstream.KeyValueConfig{
+		Bucket: leaseBucket, Description: "which shaper reads each consumer", Replicas: source.Replicas,
+		MaxBytes: 1 << 20, // some accounts insist on a limit
+	}
+	if source.Storage == jetstream.FileStorage {
+		settings.Storage = jetstream.MemoryStorage
+	}
+	store, err = b.js.CreateKeyValue(ctx, settings)
+	if _, refused := errors.AsType[*jetstream.APIError](err); refused && !errors.Is(err, jetstream.ErrBucketExists) {
+		b.quiet.Warn("the lease shares its storage with the backlog, and sending stops if that fills up; give the stream a max_bytes", "cause", err)
+		settings.Storage = source.Storage
+		store, err = b.js.CreateKeyValue(ctx, settings)
+	}
+	return store, err
 }
 
 // keyToken fits any stream or consumer name into a key.
@@ -99,8 +121,8 @@ func (l *lease) await(ctx context.Context, onStandby func()) error {
 		if since.IsZero() || revision != l.revision {
 			l.revision, since = revision, time.Now()
 		}
-		free := record.Holder == "" || record.Holder == l.mine.Holder || record.Embedded && l.mine.Embedded
-		if free || time.Since(since) >= takeoverWait {
+		free := record.Holder == "" || record.Holder == l.mine.Holder
+		if free && (revision > 0 || !l.mayBeInUse()) || time.Since(since) >= takeoverWait {
 			l.inherited = record.HandedBack
 			if err := l.renew(ctx); !errors.Is(err, jetstream.ErrKeyRevisionMismatch) {
 				return err
@@ -167,9 +189,9 @@ func (l *lease) keep(ctx context.Context, b *Broker) {
 		wait = leasePoll
 		record, revision, readErr := l.read(ctx)
 		switch {
-		case readErr == nil && record.Holder == l.mine.Holder:
+		case readErr == nil && record.Holder == l.mine.Holder && revision != l.revision:
 			l.revision = revision // a write of ours went through, and its reply was lost
-		case readErr == nil || errors.Is(err, jetstream.ErrNoStreamResponse):
+		case readErr == nil && record.Holder != l.mine.Holder || errors.Is(err, jetstream.ErrNoStreamResponse):
 			l.Extend(time.Time{})
 			close(l.lost)
 			return

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"shaper/internal/shaper"
@@ -37,6 +38,9 @@ func (b *Broker) Publish(ctx context.Context, messages []shaper.Message) (int, e
 			err = b.conn.PublishMsg(msg)
 		} else if confirmation, err = b.js.PublishMsgAsync(msg); err == nil {
 			confirmations = append(confirmations, confirmation)
+		}
+		if errors.Is(err, nats.ErrMaxPayload) {
+			err = fmt.Errorf("the message has %d bytes, and the server's max_payload is %d", len(m.Value), b.conn.MaxPayload())
 		}
 		if err != nil {
 			break

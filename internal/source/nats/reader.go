@@ -17,9 +17,10 @@ import (
 const (
 	pullWait = 2 * time.Second
 	// With less room than smallPull, a moment's wait saves many requests.
-	smallPull     = 64
-	smallPullWait = 5 * time.Millisecond
-	recoveryPoll  = 250 * time.Millisecond
+	smallPull        = 64
+	smallPullWait    = 5 * time.Millisecond
+	rememberInterval = 2 * time.Second
+	recoveryPoll     = 250 * time.Millisecond
 )
 
 var (
@@ -31,12 +32,12 @@ var (
 type reader struct {
 	*Broker
 	*lease
-	source   jetstream.Stream
-	consumer jetstream.Consumer
-	info     *jetstream.ConsumerInfo // as of the start
-	holding  *holding
-	puller   *puller
-	expiry   *expiry
+	source        jetstream.Stream
+	streamCreated time.Time
+	info          *jetstream.ConsumerInfo // as of the start
+	holding       *holding
+	puller        *puller
+	expiry        *expiry
 
 	stopKeepAlive context.CancelFunc
 	keepingAlive  sync.WaitGroup
@@ -48,9 +49,9 @@ type reader struct {
 	parked     []*delivery
 }
 
-func newReader(b *Broker, stream jetstream.Stream, consumer jetstream.Consumer, l *lease) *reader {
+func newReader(b *Broker, stream jetstream.Stream, l *lease) *reader {
 	return &reader{
-		Broker: b, lease: l, source: stream, consumer: consumer,
+		Broker: b, lease: l, source: stream, streamCreated: stream.CachedInfo().Created,
 		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}},
 	}
 }
@@ -63,6 +64,7 @@ func (r *reader) Fill(ctx context.Context, bucket *shaper.Bucket) error {
 	ctx, end := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { r.replayWhenAsked(ctx, bucket) })
+	running.Go(func() { r.remember(ctx) })
 	running.Go(func() { end(r.read(ctx, bucket)) })
 	select {
 	case <-r.lost:
@@ -75,7 +77,7 @@ func (r *reader) Fill(ctx context.Context, bucket *shaper.Bucket) error {
 
 // open looks again at the stream and the consumer, as we may have stood by for long.
 func (r *reader) open(ctx context.Context) (err error) {
-	if r.info, err = r.consumer.Info(ctx); err != nil {
+	if r.info, err = r.describe(ctx); err != nil {
 		return fmt.Errorf("consumer %q: %w", r.config.Durable, err)
 	}
 	if r.expiry, err = newExpiry(ctx, r); err != nil {
@@ -84,12 +86,32 @@ func (r *reader) open(ctx context.Context) (err error) {
 	if r.puller, err = newPuller(r.conn, r.holding, r.info); err != nil {
 		return err
 	}
+	r.holding.maxDeliver = r.info.Config.MaxDeliver
 	r.delivered, r.recovering = r.info.Delivered.Consumer, r.config.Ordered && r.info.NumAckPending > 0
 	var alive context.Context
 	alive, r.stopKeepAlive = context.WithCancel(context.WithoutCancel(ctx))
 	r.keepingAlive.Go(func() { r.holding.keepAlive(alive, slices.Min(r.ackWaits())) })
 	r.log.Info("reading from JetStream", "stream", r.stream, "consumer", r.config.Durable, "backlog", r.info.NumPending)
 	return nil
+}
+
+// remember notes the consumer's settings and progress, in case it is deleted.
+func (r *reader) remember(ctx context.Context) {
+	r.lastSeen = memory{r.streamCreated, r.info}
+	for shaper.Sleep(ctx, rememberInterval) {
+		if info, err := r.describe(ctx); err == nil && info.Created.Equal(r.info.Created) {
+			r.lastSeen.consumer = info
+		}
+	}
+}
+
+// describe may be called from any goroutine, which Consumer.Info may not.
+func (r *reader) describe(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	consumer, err := r.js.Consumer(ctx, r.stream, r.config.Durable)
+	if err != nil {
+		return nil, err
+	}
+	return consumer.CachedInfo(), nil
 }
 
 // ackWaits is how long the server may wait before it delivers a message again.
@@ -125,7 +147,7 @@ func (r *reader) read(ctx context.Context, bucket *shaper.Bucket) error {
 }
 
 func (r *reader) consumerGone(ctx context.Context) bool {
-	info, err := r.consumer.Info(ctx)
+	info, err := r.describe(ctx)
 	return errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) ||
 		err == nil && !info.Created.Equal(r.info.Created)
 }
@@ -166,7 +188,7 @@ func (r *reader) recover(ctx context.Context, bucket *shaper.Bucket) error {
 	// If it takes longer than this, another program is reading the consumer.
 	deadline := time.Now().Add(slices.Max(r.ackWaits()) + requestTimeout)
 	for batch := 1; time.Now().Before(deadline); {
-		info, err := r.consumer.Info(ctx)
+		info, err := r.describe(ctx)
 		if err != nil {
 			return err
 		}
@@ -217,6 +239,9 @@ func (r *reader) Close() error {
 	r.keepingAlive.Wait()
 	back, err := r.holding.handBack()
 	r.release(back)
-	r.resume = position{r.source.CachedInfo().Created, cmp.Or(back.First, r.expiry.newest+1)}
+	if r.holding.spent > 0 {
+		r.stats.Expired.Add(int64(r.holding.spent))
+		r.log.Error("messages have used up the consumer's max_deliver, and will not come back", "lost", r.holding.spent)
+	}
 	return err
 }

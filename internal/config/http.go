@@ -1,0 +1,138 @@
+package config
+
+import (
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"shaper/internal/selector"
+)
+
+// HTTP is the sink.http section.
+type HTTP struct {
+	URL            selector.URL                 `key:"url" required:"true" example:"https://api.example.com/orders" doc:"The endpoint. Its path and query may hold [placeholders](#selectors-and-templates)."`
+	Method         string                       `key:"method" default:"POST" oneof:"POST PUT PATCH DELETE GET" doc:"The request method."`
+	Timeout        time.Duration                `key:"timeout" default:"10s" min:"1ms" max:"1h" doc:"The limit for one attempt, from connecting to the end of the answer."`
+	Headers        map[string]selector.Template `key:"headers" doc:"Request headers, whose values may hold placeholders. By default 'Content-Type' is 'application/json' for a JSON object or array, and 'application/octet-stream' for anything else."`
+	ForwardHeaders []string                     `key:"forward_headers" doc:"Names of message headers to send along. One that ends in '*' is a prefix. Headers that steer or authorise a request are never forwarded."`
+	CloudEvents    bool                         `key:"cloudevents" default:"false" doc:"The messages are CloudEvents: map them from their Kafka or NATS binding to the HTTP one."`
+	SigningSecrets []SigningSecret              `key:"signing_secrets" doc:"Sign each request in the Standard Webhooks format, once with each of these 'whsec_' secrets."`
+	BearerToken    Secret                       `key:"bearer_token" doc:"Sent as 'Authorization: Bearer'."`
+	BasicAuth      *BasicAuth                   `key:"basic_auth" doc:"HTTP basic authentication."`
+	OAuth2         *OAuth2                      `key:"oauth2" doc:"Get a bearer token with the client-credentials grant, and renew it before it expires."`
+	TLS            *TLS                         `key:"tls" doc:"A section of [TLS keys](#tls), for an https URL."`
+	Status         Status                       `key:"status" doc:"Status codes ('409') or classes ('4xx') to treat otherwise than [by default](failures.md#outcomes). A code wins over a class."`
+}
+
+// BasicAuth is the sink.http.basic_auth section.
+type BasicAuth struct {
+	Username string `key:"username" required:"true" doc:"The user."`
+	Password Secret `key:"password" doc:"Its password."`
+}
+
+// OAuth2 is the sink.http.oauth2 section.
+type OAuth2 struct {
+	TokenURL     Endpoint          `key:"token_url" required:"true" example:"https://login.example.com/token" doc:"The token endpoint."`
+	ClientID     string            `key:"client_id" required:"true" doc:"The client."`
+	ClientSecret Secret            `key:"client_secret" required:"true" doc:"Its secret."`
+	Scopes       []string          `key:"scopes" doc:"The scopes to ask for."`
+	Params       map[string]string `key:"params" doc:"More parameters of the token request, such as 'audience'."`
+	TLS          *TLS              `key:"tls" doc:"A section of [TLS keys](#tls) for the token endpoint."`
+}
+
+// SigningSecret is the key of a Standard Webhooks secret.
+type SigningSecret struct{ Secret }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *SigningSecret) UnmarshalText(text []byte) error {
+	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(string(text), "whsec_"))
+	if err != nil || len(key) < 16 {
+		return errors.New("not a signing secret; write whsec_ and then at least 16 random bytes in base64")
+	}
+	return s.Secret.UnmarshalText(key)
+}
+
+// Status is the sink.http.status section.
+type Status struct {
+	Delivered     []StatusRange `key:"delivered" doc:"Acknowledge the message."`
+	Rejected      []StatusRange `key:"rejected" doc:"Dead-letter the message."`
+	Unavailable   []StatusRange `key:"unavailable" doc:"Hold all messages, and probe."`
+	Misconfigured []StatusRange `key:"misconfigured" doc:"As 'unavailable', and report a fault to fix."`
+	Unclear       []StatusRange `key:"unclear" doc:"Retry the message while others go on."`
+}
+
+func (h *HTTP) check(p *problems) {
+	p.atMostOne("bearer_token", "basic_auth", "oauth2")
+	for _, name := range h.ForwardHeaders {
+		if !httpguts.ValidHeaderFieldName(name) || strings.Contains(strings.TrimSuffix(name, "*"), "*") {
+			p.add("forward_headers", "%q is not a header name, or a prefix and a *", name)
+		} else if !Forwardable(name) {
+			p.add("forward_headers", "a message must not set %s; if you do want that, give it a template under headers", name)
+		}
+	}
+	if !httpguts.ValidHeaderFieldValue(h.BearerToken.Reveal()) {
+		p.add("bearer_token", "has a line break or another control character; remove it")
+	}
+	if h.TLS != nil && h.URL.Origin().Scheme == "http" {
+		p.add("tls", "has no effect on an http URL; use https, or remove it")
+	}
+	for name, value := range h.Headers {
+		key := "headers." + name
+		switch canonical := http.CanonicalHeaderKey(name); {
+		case !httpguts.ValidHeaderFieldName(name):
+			p.add(key, "not a header name; use letters, digits and hyphens")
+		case !httpguts.ValidHeaderFieldValue(strings.Join(value.Text, "")):
+			p.add(key, "has a line break or another control character; remove it")
+		case canonical == "Content-Length" || canonical == "Transfer-Encoding" || canonical == "Connection" || canonical == "Upgrade":
+			p.add(key, "is set by the HTTP client; remove it")
+		case canonical == "Host" && len(value.Fields) > 0:
+			p.add(key, "a message must not choose the host; remove the placeholder")
+		case canonical == "Authorization" && (p.has("bearer_token") || p.has("basic_auth") || p.has("oauth2")):
+			p.add(key, "is also set by bearer_token, basic_auth or oauth2; keep one")
+		}
+	}
+}
+
+var neverForwarded = regexp.MustCompile(`(?i)^(authorization|cookie|host|connection|upgrade|expect|te|trailer|keep-alive|` +
+	`transfer-encoding|content-length|forwarded|idempotency-key|x-real-ip|x-original-ur[il]|x-rewrite-url|x-(http-)?method(-override)?|` +
+	`(proxy|x-forwarded|shaper|webhook)-.*)$`)
+
+// Forwardable reports whether a message may set a request header of this name.
+// Some servers read an underscore as a hyphen.
+func Forwardable(name string) bool {
+	return httpguts.ValidHeaderFieldName(name) && !neverForwarded.MatchString(strings.ReplaceAll(name, "_", "-"))
+}
+
+// checkBatches refuses what a request could take from only one of its messages.
+func (h *HTTP) checkBatches(p *problems) {
+	const why = "differs from message to message, so it cannot be combined with batch.size; remove one"
+	p.refuse("forward_headers", why)
+	if h.CloudEvents {
+		p.add("cloudevents", why)
+	}
+	if !h.URL.Constant() {
+		p.add("url", "a placeholder "+why)
+	}
+	for name, value := range h.Headers {
+		if len(value.Fields) > 0 {
+			p.add("headers."+name, "a placeholder "+why)
+		}
+	}
+}
+
+func (s *Status) check(p *problems) {
+	seen := map[StatusRange]bool{}
+	for _, list := range [][]StatusRange{s.Delivered, s.Rejected, s.Unavailable, s.Misconfigured, s.Unclear} {
+		for _, r := range list {
+			if seen[r] {
+				p.add("", "%s is listed twice; keep one", r)
+			}
+			seen[r] = true
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"shaper/internal/selector"
+)
+
+// SQL is the sink.sql section.
+type SQL struct {
+	DSN         DSN                          `key:"dsn" required:"true" example:"postgres://app@localhost/shop" doc:"'postgres://user@host/db', 'mysql://user@host/db' (or 'mariadb://'), or 'sqlite:file.db'. The driver's parameters go after a '?'."`
+	Password    Secret                       `key:"password" doc:"The password, which needs no percent-encoding here."`
+	Table       TableName                    `key:"table" doc:"The table, or 'schema.table', in its exact letter case. Required unless 'statement' is set."`
+	Columns     map[string]selector.Selector `key:"columns" doc:"A [selector](#selectors-and-templates) for each column. By default, top-level JSON fields go to the columns of the same name."`
+	Key         []string                     `key:"key" doc:"The columns of a primary key or unique index, for 'on_conflict' and 'on_tombstone'."`
+	OnConflict  string                       `key:"on_conflict" default:"compare" oneof:"compare update ignore" doc:"If the row exists: acknowledge an equal one and dead-letter any other; update it; or keep it."`
+	OnTombstone string                       `key:"on_tombstone" default:"write" oneof:"write delete ignore" doc:"For a Kafka record whose value is null: treat it like any other; delete the row; or skip it."`
+	Statement   Statement                    `key:"statement" doc:"Your own statement, run for each message. Each '{{selector}}' in it is a bound parameter."`
+	Timeout     time.Duration                `key:"timeout" default:"10s" min:"10ms" max:"1h" doc:"The limit for one attempt."`
+	Epoch       string                       `key:"epoch" default:"auto" oneof:"auto s ms us ns" doc:"The unit of numbers that go to time columns. 'auto' takes only times from 2001 to 2096, whose size shows the unit."`
+	TimeZone    TimeZone                     `key:"time_zone" doc:"The zone of times that have none, and of columns that have none. Without it, such a time is rejected for a column with a zone, and such a column gets UTC."`
+	Round       bool                         `key:"round" default:"false" doc:"Let numbers and times lose the digits that their column cannot hold. By default such a message is rejected."`
+	TLS         *TLS                         `key:"tls" doc:"'true' to require TLS with the system's roots, or a section of [TLS keys](#tls). By default the DSN decides, and TLS is used unverified if the server offers it."`
+}
+
+// HasStatement reports whether the user gave a statement in place of a table.
+func (s *SQL) HasStatement() bool { return s.Statement.Text != nil }
+
+// Plain reports whether rows are simply inserted.
+func (s *SQL) Plain() bool { return !s.HasStatement() && s.OnConflict == "compare" }
+
+func (s *SQL) check(p *problems) {
+	p.exactlyOne("table", "statement")
+	if p.has("statement") {
+		for _, key := range []string{"columns", "key", "on_conflict"} {
+			p.refuse(key, "is for table; with statement, remove it")
+		}
+		if s.OnTombstone == "delete" {
+			p.add("on_tombstone", "delete needs table; with statement, use write or ignore")
+		}
+		return
+	}
+	needsKey := s.OnConflict == "update" || s.OnConflict == "ignore" || s.OnTombstone == "delete"
+	if needsKey && !p.has("key") {
+		p.add("key", "is missing, and on_conflict or on_tombstone needs it; write it like key: [id]")
+	} else if !needsKey {
+		p.refuse("key", "has no effect by itself; add on_conflict: update or ignore, or on_tombstone: delete")
+	}
+	s.Key = distinct(s.Key)
+	if len(s.keySelectors()) < len(s.Key) {
+		p.add("key", "names a column that is not under columns; add it there")
+	}
+	if s.DSN.Engine == SQLite {
+		p.refuse("password", "SQLite has no passwords; remove it")
+		p.refuse("tls", "SQLite has no connections; remove it")
+	}
+}
+
+func (s *SQL) keySelectors() (selectors []selector.Selector) {
+	for _, key := range s.Key {
+		if len(s.Columns) == 0 {
+			selectors = append(selectors, selector.Field(key))
+		}
+		for name, from := range s.Columns {
+			if strings.EqualFold(name, key) {
+				selectors = append(selectors, from)
+			}
+		}
+	}
+	return selectors
+}
+
+// URL returns the DSN with its password.
+func (s *SQL) URL() *url.URL {
+	u := s.DSN.url
+	if password := s.Password.Reveal(); password != "" {
+		u.User = url.UserPassword(u.User.Username(), password)
+	}
+	return &u
+}
+
+// Engine is a kind of database.
+type Engine string
+
+// The engines. MySQL includes MariaDB.
+const (
+	Postgres Engine = "PostgreSQL"
+	MySQL    Engine = "MySQL"
+	SQLite   Engine = "SQLite"
+)
+
+var engines = map[string]Engine{
+	"postgres": Postgres, "postgresql": Postgres, "mysql": MySQL, "mariadb": MySQL, "sqlite": SQLite, "sqlite3": SQLite, "file": SQLite,
+}
+
+// DSN is where a database is. It prints without credentials or parameters.
+type DSN struct {
+	Engine Engine
+	url    url.URL
+}
+
+func (d DSN) String() string {
+	return string(d.Engine) + " at " + cmp.Or(d.url.Host+d.url.Path, "its default address")
+}
+
+func parseDSN(text string, resolve func(string) string) (DSN, error) {
+	scheme, rest, _ := strings.Cut(text, ":")
+	d := DSN{Engine: engines[strings.ToLower(scheme)]}
+	switch d.Engine {
+	case "":
+		return d, errors.New("not a DSN; it must start with postgres://, mysql://, mariadb:// or sqlite://")
+	case SQLite:
+		name, query, _ := strings.Cut(strings.TrimPrefix(rest, "//"), "?")
+		file, err := filepath.Abs(resolve(name))
+		if name == "" || name == ":memory:" || err != nil {
+			return d, errors.New("names no file; write it like sqlite:orders.db or sqlite:///var/lib/orders.db")
+		}
+		d.url = url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(file), "/"), RawQuery: query}
+		return d, nil
+	}
+	u, err := url.Parse(text)
+	if err != nil || u.Opaque != "" || hasStrayAt(u) {
+		return d, errors.New("not a DSN; write it like " + strings.ToLower(scheme) +
+			"://user@host:port/database, and put a password with special characters in sink.sql.password")
+	}
+	d.url = *u
+	return d, nil
+}
+
+// TableName is a table, and optionally its schema.
+type TableName struct{ Schema, Name string }
+
+var tableSyntax = regexp.MustCompile(`^(?:("[^"]+"|[^".]+)\.)?("[^"]+"|[^".]+)$`)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (t *TableName) UnmarshalText(text []byte) error {
+	parts := tableSyntax.FindStringSubmatch(string(text))
+	if parts == nil {
+		return errors.New(`not a table; write name or schema.name, with "double quotes" around a part that has a dot`)
+	}
+	t.Schema, t.Name = strings.Trim(parts[1], `"`), strings.Trim(parts[2], `"`)
+	return nil
+}
+
+// Statement is SQL with placeholders.
+type Statement selector.Template
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Statement) UnmarshalText(text []byte) error {
+	t, err := selector.SplitTemplate(strings.TrimRight(string(text), "; \n"))
+	for i := range t.Fields {
+		if strings.HasSuffix(t.Text[i], "'") && strings.HasPrefix(t.Text[i+1], "'") {
+			return errors.New("a placeholder is a bound parameter, not text; remove the quotes around it")
+		}
+	}
+	if err == nil && len(t.Fields) == 0 {
+		return errors.New("uses nothing from the message; write parameters like CALL add_order({{json.id}}, {{key}})")
+	}
+	*s = Statement(t)
+	return err
+}

@@ -1,0 +1,107 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"shaper/internal/testenv"
+)
+
+// rows returns n messages for the table that newTable makes.
+func rows(n int) []testenv.Record {
+	records := make([]testenv.Record, n)
+	for i := range records {
+		start := fmt.Sprintf(`{"id":%d,"quantity":1,"note":"`, i)
+		records[i] = testenv.Record{Key: fmt.Sprint(i), Value: []byte(start + strings.Repeat("x", 198-len(start)) + `"}`)}
+	}
+	return records
+}
+
+func newTable(d *testenv.Database) {
+	d.Do("CREATE TABLE t (id BIGINT PRIMARY KEY, quantity INTEGER CHECK (quantity > 0), note TEXT" +
+		d.Pick("postgres", ", at TIMESTAMPTZ DEFAULT clock_timestamp())", ")"))
+}
+
+func limit(rate int) string { return fmt.Sprintf("limit: {rate: %d/s}\n", rate) }
+
+func TestOneBadRowInAHundred(t *testing.T) {
+	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
+		newTable(d)
+		q, records := testenv.NewStream(t, testenv.NATS(t), nil), rows(100)
+		records[37].Value = []byte(`{"id":37,"quantity":0}`)
+		q.Send(records...)
+		p := testenv.Run(t, q.Config()+limit(1000)+d.Config("table: t")+"batch: {size: 100, wait: 2s}")
+		if letter := p.AwaitDeadLetters(t, 1)[0]; string(letter.Value) != string(records[37].Value) || letter.Attempts < 7 {
+			t.Errorf("%s after %d attempts: %s", letter.Value, letter.Attempts, letter.Reason)
+		}
+		d.Await("SELECT count(*) FROM t", "99")
+	})
+}
+
+func TestRepeatsAreNeitherRowsNorDeadLetters(t *testing.T) {
+	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
+		newTable(d)
+		q := testenv.NewStream(t, testenv.NATS(t), nil)
+		q.Send(rows(200)...)
+		q.Send(rows(300)...)
+		p := testenv.Run(t, q.Config()+limit(2000)+d.Config("table: t"))
+		testenv.Eventually(t, "all messages", func() bool { return p.Stats.Delivered.Load()+p.Stats.DeadLettered.Load() == 500 })
+		if d.Want("SELECT count(*) FROM t", "300"); p.Stats.DeadLettered.Load() != 0 {
+			t.Errorf("counted %v", p.Stats.LogValue())
+		}
+	})
+}
+
+func TestTheLastUpdateWinsWithoutAnOrderingKey(t *testing.T) {
+	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
+		newTable(d)
+		q := testenv.NewStream(t, testenv.NATS(t), nil)
+		for version := 1; version <= 40; version++ {
+			q.Subject = fmt.Sprint(q.Name, ".", version%3)
+			for id := range 5 {
+				q.Send(testenv.Record{Value: fmt.Appendf(nil, `{"id":%d,"quantity":%d}`, id, version)})
+			}
+		}
+		source, _, _ := strings.Cut(q.Config(), "order:")
+		p := testenv.Run(t, source+limit(5000)+d.Config("table: t, key: id, on_conflict: update"))
+		testenv.Eventually(t, "all messages", func() bool { return p.Stats.Delivered.Load() == 200 })
+		d.Want("SELECT count(*), min(quantity) FROM t", "5|40")
+	})
+}
+
+func TestADroppedTableHoldsEverything(t *testing.T) {
+	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
+		q := testenv.NewStream(t, testenv.NATS(t), nil)
+		q.Send(rows(50)...)
+		p := testenv.Run(t, q.Config()+limit(500)+d.Config("table: t")+quickRetries)
+		p.Log.Await(t, "does not exist")
+		testenv.Eventually(t, "probes", func() bool { return p.Stats.Attempts.Load() > 20 })
+		newTable(d)
+		d.Await("SELECT count(*) FROM t", "50")
+	})
+}
+
+func TestHowToProtectADatabase(t *testing.T) {
+	page, err := os.ReadFile("../../docs/protect-a-database.md")
+	testenv.Check(t, err)
+	d := testenv.NewDatabase(t, testenv.Databases[min(1, len(testenv.Databases)-1)]) // PostgreSQL, if there is one
+	d.Do(regexp.MustCompile(`(?s)CREATE TABLE.*?;`).FindString(string(page)))
+	k := testenv.NewTopic(t, testenv.Kafka(t), 3, nil)
+	t.Setenv("KAFKA_BROKERS", k.Address)
+	t.Setenv("TOPIC", k.Name)
+	t.Setenv("DATABASE_URL", d.DSN)
+	order := func(id int, total string) testenv.Record {
+		return testenv.Record{Key: fmt.Sprint(id), Value: fmt.Appendf(nil, `{"id":%d,"total":%s,"placed_at":"2026-01-02T03:04:05Z"}`, id, total)}
+	}
+	k.Send(order(1, "9.99"), order(2, "5"), order(1, "19.99"), testenv.Record{Key: "2"}, order(3, "0.25"))
+	text := example(t, "protect-a-database.yaml")
+	for _, finding := range testenv.Open(t, text).Check(t.Context()) {
+		testenv.Check(t, finding.Err)
+	}
+	p := testenv.Run(t, text)
+	testenv.Eventually(t, "all messages", func() bool { return p.Stats.Delivered.Load() == 5 })
+	d.Want("SELECT id, total FROM orders ORDER BY id", "1|19.99;3|0.25")
+}

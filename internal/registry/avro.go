@@ -1,0 +1,135 @@
+package registry
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/twmb/avro"
+
+	"shaper/internal/selector"
+)
+
+// parseAvro parses schemas in order, and returns the last.
+func parseAvro(texts []string) (s *avro.Schema, err error) {
+	var known avro.SchemaCache
+	for _, text := range texts {
+		if s, err = known.Parse(text, logicalTypes...); err != nil {
+			return nil, fmt.Errorf("it is not valid Avro: %w", err)
+		}
+	}
+	return s, nil
+}
+
+// logicalTypes covers those whose meaning the library's Go value would lose.
+var logicalTypes = []avro.SchemaOpt{
+	avro.CustomType{LogicalType: "decimal", Decode: func(v any, node *avro.SchemaNode) (any, error) {
+		data, ok := v.([]byte)
+		if !ok || len(data) > maxDecimalBytes || node.Scale > 3*maxDecimalBytes {
+			return nil, errors.New("a decimal is too large")
+		}
+		unscaled := new(big.Int).SetBytes(data)
+		if len(data) > 0 && data[0] >= 0x80 { // two's complement
+			unscaled.Sub(unscaled, new(big.Int).Lsh(big.NewInt(1), uint(8*len(data))))
+		}
+		divisor := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(node.Scale)), nil)
+		return json.Number(new(big.Rat).SetFrac(unscaled, divisor).FloatString(node.Scale)), nil
+	}},
+	timeAs("date", time.DateOnly, func(days int64) time.Time { return time.Unix(days*24*60*60, 0) }),
+	timeAs("time-millis", clockLayout, time.UnixMilli),
+	timeAs("time-micros", clockLayout, time.UnixMicro),
+	timeAs("local-timestamp-millis", localLayout, time.UnixMilli),
+	timeAs("local-timestamp-micros", localLayout, time.UnixMicro),
+	timeAs("local-timestamp-nanos", localLayout, func(n int64) time.Time { return time.Unix(0, n) }),
+}
+
+const (
+	maxDecimalBytes = 1000
+	clockLayout     = "15:04:05.999999"
+	localLayout     = "2006-01-02T15:04:05.999999999"
+)
+
+func timeAs(logicalType, layout string, toTime func(int64) time.Time) avro.SchemaOpt {
+	return avro.CustomType{LogicalType: logicalType, Decode: func(v any, _ *avro.SchemaNode) (any, error) {
+		switch n := v.(type) {
+		case int32:
+			return toTime(int64(n)).UTC().Format(layout), nil
+		case int64:
+			return toTime(n).UTC().Format(layout), nil
+		}
+		return nil, avro.ErrSkipCustomType
+	}}
+}
+
+// avroToJSON gives the JSON that a person would write, rather than Avro's own
+// encoding of it, in which unions are wrapped and times are numbers.
+func avroToJSON(s *avro.Schema, data []byte) ([]byte, error) {
+	var decoded any
+	rest, err := s.Decode(data, &decoded)
+	if err == nil && len(rest) > 0 {
+		err = fmt.Errorf("%d bytes are left over", len(rest))
+	}
+	if err == nil {
+		decoded, err = plain(decoded)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the data does not match: %w", err)
+	}
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err = encoder.Encode(decoded)
+	return bytes.TrimSpace(out.Bytes()), err
+}
+
+// plain replaces the values that encoding/json would refuse or alter.
+func plain(decoded any) (_ any, err error) {
+	switch v := decoded.(type) {
+	case map[string]any:
+		for name, field := range v {
+			if _, err = plain(name); err == nil {
+				v[name], err = plain(field)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+	case []any:
+		for i := range v {
+			if v[i], err = plain(v[i]); err != nil {
+				return nil, err
+			}
+		}
+	case string:
+		if !utf8.ValidString(v) {
+			return nil, errors.New("a string is not UTF-8")
+		}
+	case float32:
+		return finiteOrName(v, float64(v)), nil
+	case float64:
+		return finiteOrName(v, v), nil
+	case time.Time:
+		return v.UTC().Format(selector.TimeLayout), nil
+	case [16]byte:
+		return fmt.Sprintf("%x-%x-%x-%x-%x", v[:4], v[4:6], v[6:8], v[8:10], v[10:]), nil
+	case *big.Rat:
+		digits, _ := v.FloatPrec()
+		return json.Number(v.FloatString(digits)), nil
+	case avro.Duration:
+		return fmt.Sprintf("P%dM%dDT%d.%03dS", v.Months, v.Days, v.Milliseconds/1000, v.Milliseconds%1000), nil
+	}
+	return decoded, nil
+}
+
+func finiteOrName(v any, f float64) any {
+	if math.IsNaN(f) || math.IsInf(f, 0) {
+		return strings.NewReplacer("+", "", "Inf", "Infinity").Replace(fmt.Sprint(f))
+	}
+	return v
+}

@@ -1,0 +1,224 @@
+// Package registry decodes the Confluent wire format, with schemas from a schema
+// registry: a zero byte, a schema id of four bytes, and then Avro or JSON.
+package registry
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/twmb/avro"
+
+	"shaper/internal/config"
+	"shaper/internal/shaper"
+)
+
+const (
+	headerSize     = 5
+	requestTimeout = 10 * time.Second
+	maxAnswer      = 8 << 20
+	maxCached      = 1000
+	maxReferences  = 1000
+	// A registry's replica may learn of a new schema after its first message
+	// reaches us, so "not found" is believed only the second time, and not for long.
+	notFoundWait = time.Second
+	unusableFor  = time.Minute
+)
+
+// Registry decodes messages. It is not safe for concurrent use.
+type Registry struct {
+	config    *config.SchemaRegistry
+	transport *http.Transport
+	log       *slog.Logger
+	schemas   map[uint32]schema
+	waitedAt  time.Time // for a schema that was not found
+}
+
+// schema is what we know of an id.
+type schema struct {
+	avro     *avro.Schema // nil for JSON Schema
+	unusable error
+	lookedUp time.Time
+}
+
+// New returns a Registry. It connects on first use.
+func New(c *config.SchemaRegistry, log *slog.Logger) *Registry {
+	return &Registry{
+		config:    c,
+		transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: c.TLS.Client(), IdleConnTimeout: time.Minute},
+		log:       shaper.QuietLog(log),
+		schemas:   map[uint32]schema{},
+	}
+}
+
+// Close releases the idle connections.
+func (r *Registry) Close() { r.transport.CloseIdleConnections() }
+
+// Check reaches the registry with our credentials.
+func (r *Registry) Check(ctx context.Context) (string, error) {
+	if _, err := r.get(ctx, "schemas", "ids", "1"); err != nil && !errors.Is(err, errNotFound) {
+		return "", err
+	}
+	return r.config.URL.Origin() + " answers", nil
+}
+
+// Decode turns a message's value, and its key if so configured, into JSON. What
+// can never be decoded is marked as invalid. While the registry is away Decode
+// waits, so it fails only when ctx is done.
+func (r *Registry) Decode(ctx context.Context, m *shaper.Message) error {
+	key := m.Key
+	value, err := r.decode(ctx, m.Value)
+	if err == nil && r.config.Keys {
+		if key, err = r.decode(ctx, m.Key); err == nil && framed(m.Key) && key[0] == '"' {
+			var text string // so that a string key reads the same with or without a schema
+			err = json.Unmarshal(key, &text)
+			key = []byte(text)
+		}
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if m.Invalid = err; err == nil {
+		m.Stored = &shaper.Stored{Key: m.Key, Value: m.Value}
+		m.Key, m.Value = key, value
+	}
+	return nil
+}
+
+// framed is never true of JSON or other text.
+func framed(data []byte) bool { return len(data) >= headerSize && data[0] == 0 }
+
+func (r *Registry) decode(ctx context.Context, data []byte) ([]byte, error) {
+	if !framed(data) {
+		return data, nil
+	}
+	id, payload := binary.BigEndian.Uint32(data[1:]), data[headerSize:]
+	s := r.schemaFor(ctx, id)
+	err := s.unusable
+	if err == nil && s.avro != nil {
+		payload, err = avroToJSON(s.avro, payload)
+	} else if err == nil && !json.Valid(payload) {
+		err = errors.New("the data is not JSON")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("schema %d: %w", id, err)
+	}
+	return payload, nil
+}
+
+func (r *Registry) schemaFor(ctx context.Context, id uint32) schema {
+	if s, ok := r.schemas[id]; ok && (s.unusable == nil || time.Since(s.lookedUp) < unusableFor) {
+		return s
+	}
+	for failures := 1; ctx.Err() == nil; failures++ {
+		s, err := r.lookUp(ctx, id)
+		switch {
+		case errors.Is(err, errNotFound) && time.Since(r.waitedAt) > 10*notFoundWait:
+			r.waitedAt = time.Now()
+			shaper.Sleep(ctx, notFoundWait)
+		case err == nil || errors.Is(err, errNotFound):
+			if err != nil {
+				s.unusable = err
+			}
+			if len(r.schemas) == maxCached {
+				clear(r.schemas)
+			}
+			s.lookedUp = time.Now()
+			r.schemas[id] = s
+			return s
+		case ctx.Err() == nil:
+			r.log.Warn("cannot get a schema from the registry; holding the messages and retrying", "schema", id, "error", err)
+			shaper.Sleep(ctx, shaper.Backoff(failures, 200*time.Millisecond, 3*time.Second))
+		}
+	}
+	return schema{unusable: ctx.Err()}
+}
+
+// entry is the registry's description of a schema.
+type entry struct {
+	Schema     string `json:"schema"`
+	Type       string `json:"schemaType"`
+	References []struct {
+		Subject string `json:"subject"`
+		Version int    `json:"version"`
+	} `json:"references"`
+	ErrorCode int `json:"error_code"`
+}
+
+// lookUp returns an error only for what may pass.
+func (r *Registry) lookUp(ctx context.Context, id uint32) (schema, error) {
+	e, err := r.get(ctx, "schemas", "ids", fmt.Sprint(id))
+	switch {
+	case err != nil || e.Type == "JSON":
+		return schema{}, err
+	case e.Type != "" && e.Type != "AVRO":
+		return schema{unusable: fmt.Errorf("its type is %.20q, and only Avro and JSON Schema are supported", e.Type)}, nil
+	}
+	texts, err := r.withReferences(ctx, e, map[string]bool{})
+	if err != nil {
+		return schema{}, err
+	}
+	var s schema
+	s.avro, s.unusable = parseAvro(texts)
+	return s, nil
+}
+
+// withReferences returns a schema's text after those of all that it needs.
+func (r *Registry) withReferences(ctx context.Context, e entry, seen map[string]bool) (texts []string, err error) {
+	for _, reference := range e.References {
+		version := strconv.Itoa(reference.Version)
+		if name := reference.Subject + "/" + version; !seen[name] && len(seen) < maxReferences {
+			seen[name] = true
+			inner, err := r.get(ctx, "subjects", url.PathEscape(reference.Subject), "versions", version)
+			if err != nil {
+				return nil, err
+			}
+			needed, err := r.withReferences(ctx, inner, seen)
+			if err != nil {
+				return nil, err
+			}
+			texts = append(texts, needed...)
+		}
+	}
+	return append(texts, e.Schema), nil
+}
+
+var errNotFound = errors.New("the registry does not have it")
+
+func (r *Registry) get(ctx context.Context, path ...string) (e entry, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	target := r.config.URL.URL().JoinPath(path...)
+	if path[0] == "subjects" {
+		target.RawQuery = "deleted=true" // old messages may need what has been retired
+	}
+	request := (&http.Request{URL: target, Header: http.Header{"Accept": {"application/vnd.schemaregistry.v1+json, application/json"}}}).WithContext(ctx)
+	if password, _ := target.User.Password(); r.config.Username != "" {
+		request.SetBasicAuth(r.config.Username, r.config.Password.Reveal())
+	} else if target.User != nil {
+		request.SetBasicAuth(target.User.Username(), password)
+	}
+	response, err := r.transport.RoundTrip(request)
+	if err != nil {
+		return e, fmt.Errorf("%s: %w", r.config.URL.Origin(), err)
+	}
+	defer response.Body.Close()
+	err = json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&e)
+	switch code := response.StatusCode; {
+	case code == http.StatusNotFound && e.ErrorCode/100 == http.StatusNotFound: // a plain 404 means a wrong URL
+		return e, errNotFound
+	case code != http.StatusOK:
+		return e, fmt.Errorf("%s answers HTTP %d %s", r.config.URL.Origin(), code, http.StatusText(code))
+	case err != nil || e.Schema == "":
+		return e, fmt.Errorf("%s answers with no schema; check source.kafka.schema_registry.url", r.config.URL.Origin())
+	}
+	return e, nil
+}

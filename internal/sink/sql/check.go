@@ -1,0 +1,75 @@
+package sql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Check finds a missing table, column, key or grant, and writes nothing.
+func (s *Sink) Check(ctx context.Context) (string, error) {
+	conn, err := s.pool.take(ctx)
+	if err != nil {
+		return "", fmt.Errorf("cannot connect to %s: %w", s.config.DSN, err)
+	}
+	defer s.pool.give(conn)
+	t, err := s.describe(ctx, conn.Conn)
+	if err != nil {
+		return "", err
+	}
+	if s.config.HasStatement() {
+		return fmt.Sprintf("%s accepts the statement; it was not run", s.config.DSN), t.rehearse(ctx, conn.Conn, t.statementFor([]row{t.blankRow(call)}))
+	}
+	var errs []error
+	for _, c := range t.all {
+		mapped := slices.ContainsFunc(t.columns, func(m column) bool { return m.name == c.name })
+		if c.required && !mapped {
+			errs = append(errs, fmt.Errorf("column %q cannot be null and has no default; add it to sink.sql.columns", c.name))
+		}
+	}
+	insert := t.blankRow(write)
+	errs = append(errs, t.rehearse(ctx, conn.Conn, t.statementFor([]row{insert})))
+	if s.config.OnTombstone == "delete" {
+		errs = append(errs, t.rehearse(ctx, conn.Conn, t.statementFor([]row{t.blankRow(remove)})))
+	}
+	if s.config.Plain() && len(t.uniqueKeys) > 0 {
+		if err := t.rehearse(ctx, conn.Conn, t.selectEqual(insert)); err != nil {
+			errs = append(errs, fmt.Errorf("%w; SELECT is needed to recognise a message that was written before a crash", err))
+		}
+	}
+	summary := fmt.Sprintf("%s has table %s, with %d columns to write", s.config.DSN, t.name, len(t.columns))
+	if len(t.uniqueKeys) == 0 {
+		summary += "; it has no unique key, so a crash can repeat rows"
+	}
+	return summary, errors.Join(errs...)
+}
+
+// blankRow has a null for each column that the action uses.
+func (t *table) blankRow(a action) row {
+	r := row{action: a, values: make([]any, len(t.columns))}
+	for i := range r.values {
+		if a == remove && !slices.Contains(t.key, i) {
+			r.values[i] = missing
+		}
+	}
+	return r
+}
+
+func (t *table) rehearse(ctx context.Context, conn *sql.Conn, s *statement) error {
+	err := t.dialect.rehearse(ctx, conn, s)
+	if err != nil {
+		return fmt.Errorf("%.40s…: %w", s, err)
+	}
+	return nil
+}
+
+// prepareOnly suits a database that checks names and grants when it prepares.
+func prepareOnly(ctx context.Context, conn *sql.Conn, query string) error {
+	prepared, err := conn.PrepareContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	return prepared.Close()
+}
