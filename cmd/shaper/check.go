@@ -64,6 +64,13 @@ func describe(out io.Writer, c *config.Config) {
 	if latency := perCall * float64(s.MaxInFlight); latency < time.Minute.Seconds() {
 		fmt.Fprintf(out, "  senders  %d, enough while the sink answers within %v\n", s.MaxInFlight, roughly(time.Duration(latency*float64(time.Second))))
 	}
+	if shared := c.Limit.Shared; shared != nil {
+		fmt.Fprintf(out, "  replicas all active, sharing the limit %q\n", shared.Name)
+	} else if n := c.Source.NATS; n != nil && n.Core {
+		fmt.Fprintln(out, "  replicas each has the whole rate; set limit.shared if there are several")
+	} else {
+		fmt.Fprintln(out, "  replicas one is active, and any others stand by")
+	}
 	fmt.Fprintf(out, "  bucket   %s messages or %s\n", humanize.Comma(int64(s.Capacity)), humanize.IBytes(uint64(s.MaxBytes)))
 	if keys := c.Order.Keys(); len(keys) > 0 {
 		fmt.Fprintf(out, "  order    kept by %s\n", strings.Trim(fmt.Sprint(keys), "[]"))

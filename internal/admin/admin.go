@@ -27,7 +27,7 @@ type Server struct {
 
 // Start listens. That the default address is taken is no error, so that several
 // pipelines can share a host without further settings.
-func Start(ctx context.Context, c config.Admin, log *slog.Logger) (*Server, error) {
+func Start(ctx context.Context, c config.Admin, ready func() bool, log *slog.Logger) (*Server, error) {
 	if c.Listen == config.Off {
 		return new(Server), nil
 	}
@@ -41,6 +41,13 @@ func Start(ctx context.Context, c config.Admin, log *slog.Logger) (*Server, erro
 	routes := http.NewServeMux()
 	// An outage of the broker or the sink is no reason to restart this process.
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if ready() {
+			_, _ = io.WriteString(w, "ok\n")
+		} else {
+			http.Error(w, "the source has not been reached yet", http.StatusServiceUnavailable)
+		}
+	})
 	s := &Server{http: http.Server{
 		Handler:        routes,
 		ReadTimeout:    5 * time.Second,

@@ -6,6 +6,9 @@
 package config
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"math"
 	"time"
 
@@ -16,6 +19,7 @@ import (
 
 // Config is a whole file. A pointer to a section is nil if the file lacks it.
 type Config struct {
+	Name       string     `key:"name" doc:"What makes processes replicas of one pipeline. One refuses to run beside a differently named one on the same group or consumer. By default it is the sink's address, so set it before a rollout changes that."`
 	Source     Source     `key:"source" required:"true" doc:"Where messages come from: exactly one of 'kafka' and 'nats'."`
 	Limit      Limit      `key:"limit" required:"true" doc:"What the sink may be asked to take."`
 	Bucket     Bucket     `key:"bucket" doc:"Messages held in memory. When it is full, fetching stops and the broker keeps the backlog."`
@@ -24,7 +28,7 @@ type Config struct {
 	Sink       Sink       `key:"sink" required:"true" doc:"Where messages go: exactly one of 'http' and 'sql'."`
 	Retry      Retry      `key:"retry" doc:"What follows a failed send. See [Failures](failures.md)."`
 	DeadLetter DeadLetter `key:"dead_letter" doc:"Where messages that cannot be delivered are kept. It is created on first need."`
-	Admin      Admin      `key:"admin" doc:"The HTTP server for '/healthz'."`
+	Admin      Admin      `key:"admin" doc:"The HTTP server for '/healthz' and '/readyz'."`
 	Log        Log        `key:"log" doc:"Logs go to standard error."`
 }
 
@@ -33,6 +37,7 @@ type Limit struct {
 	Rate        pace.Rate     `key:"rate" required:"true" example:"100/s" doc:"The most sends in any period, evenly spaced: '100/s', '0.5/s', '600/min', '10/500ms', '1000/h'. Retries count."`
 	Requests    pace.Rate     `key:"requests" doc:"The most requests or statements in any period, where 'rate' counts the messages in them."`
 	MaxInFlight int           `key:"max_in_flight" min:"1" max:"10000" doc:"The most requests or connections in use at once. By default 64 for HTTP and 8 for SQL. SQLite always has 1."`
+	Shared      *Shared       `key:"shared" doc:"Keep all replicas active, on one schedule in Redis or Valkey. See [Replicas](replicas.md)."`
 	Margin      time.Duration `key:"margin" default:"0s" min:"0s" max:"1h" doc:"Added to the period, for a sink that counts strictly over a network whose delay varies."`
 }
 
@@ -82,6 +87,24 @@ func (c *Config) check(p *problems) {
 		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight, 2*c.prepaidSize())
 	}
 	c.Source.checkWith(c, p)
+	if n := c.Source.NATS; n != nil && n.Embedded == nil && c.Limit.Shared != nil && len(c.Order.Keys()) > 0 {
+		p.add("limit.shared", "NATS hands the messages of one key to any active replica, so the order of %s cannot be kept; "+
+			"remove limit.shared to have one active replica, or set order.key: none", c.Order.Keys()[0])
+	}
+}
+
+// Replica is what a process tells the others that use its group or consumer.
+type Replica struct {
+	// Pipeline is a hash of the name, which may have come from a URL with a secret.
+	Pipeline uint64
+	// Shared means that it can be active beside others.
+	Shared bool
+}
+
+// Replica describes this process.
+func (c *Config) Replica() Replica {
+	hash := sha256.Sum256([]byte(cmp.Or(c.Name, c.Sink.address())))
+	return Replica{Pipeline: binary.BigEndian.Uint64(hash[:]), Shared: c.Limit.Shared != nil}
 }
 
 func (c *Config) prepaidSize() int {

@@ -48,6 +48,9 @@ func docOf(t *testing.T, f reflect.StructField) string {
 func describeSection(t *testing.T, out *strings.Builder, path, doc string, section reflect.Type) {
 	fmt.Fprintf(out, "\n## %s\n\n%s\n", path, doc)
 	var rows, below strings.Builder
+	if !isSection(section) {
+		return
+	}
 	for _, f := range keyFields(section) {
 		key, doc, inner := f.Tag.Get("key"), docOf(t, f), f.Type
 		if inner.Kind() == reflect.Pointer {

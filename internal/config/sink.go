@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"time"
 
@@ -49,6 +50,14 @@ func (s *Sink) checkWith(c *Config, p *problems) {
 			c.Order.rowKey = s.SQL.keySelectors() // or an older message could overwrite a newer one
 		}
 	}
+}
+
+// address leaves out credentials and parameters, which a rollout may rotate.
+func (s Sink) address() string {
+	if s.SQL != nil {
+		return fmt.Sprint(s.SQL.DSN, s.SQL.Table)
+	}
+	return s.HTTP.URL.Resource()
 }
 
 func (s Sink) timeout() time.Duration {

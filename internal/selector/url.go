@@ -70,6 +70,15 @@ func (u *URL) UnmarshalText(text []byte) (err error) {
 // many webhooks keep their secret in the path.
 func (u URL) Origin() *url.URL { return &url.URL{Scheme: u.base.Scheme, Host: u.base.Host} }
 
+// Resource returns the host and the fixed parts of the path. It is not safe to log.
+func (u URL) Resource() string {
+	parts := []string{u.base.Host}
+	for _, segment := range u.path {
+		parts = append(parts, strings.Join(segment.Text, "*"))
+	}
+	return strings.Join(parts, "/")
+}
+
 // User returns the credentials written in the URL, if any.
 func (u URL) User() *url.Userinfo { return u.base.User }
 

@@ -30,8 +30,8 @@ func (s *Settings) callPrice() time.Duration {
 	return s.Requests.Price(s.Margin)
 }
 
-// dearestSend is the most that one call can leave owing.
-func (s *Settings) dearestSend() time.Duration {
+// DearestCall is the most that one call can leave owing.
+func (s *Settings) DearestCall() time.Duration {
 	price := s.Rate.Price(s.Margin)
 	if s.Batching.Prepaid {
 		price *= time.Duration(min(s.Batching.Size, int(1<<62/price)))
@@ -52,17 +52,37 @@ func (s *Settings) Share() float64 {
 	return min(share, perCall/s.callPrice().Seconds()/s.Rate.PerSecond())
 }
 
-// gatherUntil returns until when the next batch waits to grow.
-func (d *drain) gatherUntil() time.Time {
-	b, untried := d.Settings.Batching, d.line.untried
-	switch {
-	case b.Size == 1 || d.health.down() || d.line.next(false, false) != nil:
-	case b.Prepaid && untried.size < b.Size:
-		return untried.head.admitted.Add(b.Wait)
-	case !b.Prepaid && untried.size > 1 && d.price < Linger:
-		return d.gate.Due().Add(min(Linger, d.price*time.Duration(untried.size-1)))
+// filledAt returns until when untried messages wait for a prepaid batch to fill.
+func (d *drain) filledAt() time.Time {
+	if b := d.Settings.Batching; b.Prepaid && d.line.untried.size < b.Size && !d.health.down() {
+		return d.line.untried.head.admitted.Add(b.Wait)
 	}
 	return time.Time{}
+}
+
+// linger returns how long past its due time a call waits for more to fall due.
+func (d *drain) linger() time.Duration {
+	b, followers := d.Settings.Batching, d.line.untried.size-1
+	if b.Size == 1 || b.Prepaid || followers < 1 || d.price >= Linger {
+		return 0
+	}
+	return min(Linger, d.price*time.Duration(followers))
+}
+
+// admits reports whether one more message may join the batch that is boarding.
+func (d *drain) admits(now time.Time) bool {
+	prepaid := d.Settings.Batching.Prepaid
+	if l := d.ledger; l != nil && (!l.Fits(d.price) || !prepaid && now.Before(l.Next())) {
+		return false
+	}
+	return prepaid || !now.Before(d.gate.Due())
+}
+
+func (d *drain) pay(now time.Time, price time.Duration) {
+	d.gate.Pay(now, price)
+	if d.ledger != nil {
+		d.ledger.Pay(price)
+	}
 }
 
 // board passes the next batch through the gate, which must be open.
@@ -74,7 +94,7 @@ func (d *drain) board(now time.Time) *flight {
 		d.health.scheduleProbe(now)
 		seats = 1
 	}
-	for len(f.held) < seats && (b.Prepaid || !now.Before(d.gate.Due())) {
+	for len(f.held) < seats && d.admits(now) {
 		q := d.line.next(f.probe, !now.Before(d.crowd.untriedAt()))
 		if q == nil {
 			break
@@ -86,7 +106,7 @@ func (d *drain) board(now time.Time) *flight {
 		if q.pop(); q == &d.line.untried {
 			d.crowd.lastUntried = now
 		}
-		d.gate.Pay(now, d.price)
+		d.pay(now, d.price)
 		h.attempts++
 		attempt := Attempt{Message: h.Message, Number: h.attempts, At: now}
 		if h.trial != nil {
@@ -97,6 +117,7 @@ func (d *drain) board(now time.Time) *flight {
 	// The call costs the larger of the two prices.
 	paid := d.price * time.Duration(len(f.held))
 	price := max(paid, d.callPrice)
-	d.gate.Pay(now, price-paid+d.health.surcharge(now, price))
+	d.pay(now, price-paid)
+	d.gate.Pay(now, d.health.surcharge(now, price))
 	return f
 }

@@ -20,6 +20,7 @@ type drain struct {
 	line      *line
 	workers   *workers
 	crowd     crowd
+	ledger    *ledger       // nil without a Schedule
 	price     time.Duration // of a message
 	callPrice time.Duration
 	epoch     time.Time
@@ -45,12 +46,12 @@ func (d *drain) now() time.Time { return d.epoch.Add(time.Since(d.epoch)) }
 
 // run drains until ctx is done, then waits for the work in flight.
 func (d *drain) run(ctx context.Context) {
-	// Whoever read before us may have sent a moment ago.
-	d.gate.CloseUntil(d.now().Add(d.Settings.dearestSend()))
-	if wait := d.gate.Due().Sub(d.now()); wait > 5*time.Second {
-		d.Log.Info("the first send waits one interval, so that a restart cannot exceed the rate", "wait", wait.Round(time.Second).String())
+	if d.Schedule != nil {
+		d.ledger = &ledger{ahead: MinAhead}
+	} else {
+		// Whoever read before us may have sent a moment ago.
+		d.gate.CloseUntil(d.now().Add(d.Settings.DearestCall()))
 	}
-
 	d.workers = newWorkers(ctx, d.Shaper)
 	defer d.workers.stop()
 
@@ -77,6 +78,8 @@ func (d *drain) run(ctx context.Context) {
 		case h := <-d.workers.stored:
 			d.workers.storeDone()
 			d.judgeStore(h, d.now())
+		case b := <-d.workers.booked:
+			d.judgeBooking(b, d.now())
 		case <-ticker.C:
 			ticker.Stop()
 			alarm = time.Time{}
@@ -95,31 +98,59 @@ func (d *drain) dispatch(ctx context.Context) time.Time {
 		now := d.now()
 		d.requeue(now)
 		d.idle = d.line.size == d.workers.carrying
-		// A free sender comes first, then the price: nothing queues after the gate.
-		// Results come before both, since any of them may call for a hold.
-		if d.line.next(false, true) == nil || !d.workers.canSend() || len(d.workers.sent) > 0 {
-			return d.orNextRetry(time.Time{})
-		}
-		opens := later(later(d.gate.Due(), d.health.heldUntil()), d.gatherUntil())
-		if d.line.next(false, false) == nil {
-			opens = later(opens, d.crowd.untriedAt())
-		}
-		if now.Before(opens) {
-			return d.orNextRetry(opens)
-		}
-		if !d.term.Leads(now) {
-			return now.Add(leaseRecheck)
-		}
-		if pool, ok := d.Sink.(Pool); ok && !pool.CanSend(d.workers.sending) {
-			return now.Add(poolRecheck)
+		if at, open := d.opensAt(now); !open {
+			if d.ledger != nil {
+				at = earlier(at, d.book(ctx, now))
+			}
+			return earlier(at, d.line.nextRetry())
 		}
 		d.workers.send(d.board(now))
 	}
 	return time.Time{}
 }
 
-// wantsMore leaves messages in the channel while the line has a batch to offer.
-func (d *drain) wantsMore() bool { return d.line.untried.size < d.Settings.Batching.Size }
+// opensAt reports whether a send may go now and, if not, when that could change.
+func (d *drain) opensAt(now time.Time) (at time.Time, open bool) {
+	// A free sender comes first, then the price: nothing queues after the gate.
+	// Results come before both, since any of them may call for a hold.
+	if d.line.next(false, true) == nil || !d.workers.canSend() || len(d.workers.sent) > 0 {
+		return time.Time{}, false
+	}
+	due := d.gate.Due()
+	if d.ledger != nil {
+		slot, booked := d.ledger.Due(now, d.leastCall())
+		if !booked {
+			return time.Time{}, false
+		}
+		due = later(due, slot)
+	}
+	if at = later(due.Add(d.linger()), d.readyAt()); now.Before(at) {
+		return at, false
+	}
+	if !d.term.Leads(now) {
+		return now.Add(leaseRecheck), false
+	}
+	if pool, ok := d.Sink.(Pool); ok && !pool.CanSend(d.workers.sending) {
+		return now.Add(poolRecheck), false
+	}
+	return now, true
+}
+
+// readyAt returns when the sink and the next message are ready, whatever the rate.
+func (d *drain) readyAt() time.Time {
+	at := d.health.heldUntil()
+	if d.line.next(false, false) == nil { // an untried one is next
+		at = later(later(at, d.crowd.untriedAt()), d.filledAt())
+	}
+	return at
+}
+
+// wantsMore leaves messages in the channel while the line has enough to offer:
+// a batch or, to tell how much to book, one message for each sender.
+func (d *drain) wantsMore() bool {
+	n := d.line.untried.size
+	return n < d.Settings.Batching.Size || d.ledger != nil && n < d.Settings.MaxInFlight
+}
 
 // admit lines up a message from the channel.
 func (d *drain) admit(m *Message) {
@@ -155,12 +186,12 @@ func (d *drain) settle(h *held) {
 	d.bucket.release(h.Message)
 }
 
-// orNextRetry returns the earlier of t, where zero is never, and the next retry.
-func (d *drain) orNextRetry(t time.Time) time.Time {
-	if w := d.line.waiting; len(w) > 0 && (t.IsZero() || w[0].retryAt.Before(t)) {
-		return w[0].retryAt
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
 	}
-	return t
+	return a
 }
 
 func later(a, b time.Time) time.Time {

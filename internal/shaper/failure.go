@@ -49,6 +49,9 @@ type verdict struct {
 
 // judge acts on the results of a flight.
 func (d *drain) judge(f *flight, now time.Time) {
+	if l := d.ledger; l != nil {
+		l.latency += (min(now.Sub(f.at), 2*l.latency+MinAhead) - l.latency) / 8 // one timeout is no trend
+	}
 	shared := verdict{Result: f.result, flight: f, sharedBy: len(f.held) - len(f.result.Except), first: true}
 	for i, h := range f.held {
 		if own, ok := f.result.Except[i]; ok {

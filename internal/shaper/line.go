@@ -105,6 +105,14 @@ func (l *line) delay(h *held, t time.Time) {
 	heap.Push(&l.waiting, h)
 }
 
+// nextRetry returns when the first delay ends, or the zero time.
+func (l *line) nextRetry() time.Time {
+	if len(l.waiting) == 0 {
+		return time.Time{}
+	}
+	return l.waiting[0].retryAt
+}
+
 // expired returns a message whose delay is over, or nil.
 func (l *line) expired(now time.Time) *held {
 	if len(l.waiting) == 0 || l.waiting[0].retryAt.After(now) {

@@ -22,6 +22,7 @@ type rig struct {
 	*testing.T
 	history.History
 	settings shaper.Settings
+	schedule shaper.Schedule
 	// answer plays the sink. It may sleep.
 	answer   func(a shaper.Attempt) shaper.Result
 	store    func() error
@@ -52,34 +53,34 @@ var (
 	refused     = shaper.Result{Outcome: shaper.Unavailable, Err: errors.New("connection refused"), Blameless: true}
 )
 
-// simulate runs a test with the product's default settings at a rate per second.
+// simulate runs a test in fake time.
 func simulate(t *testing.T, name string, rate int, test func(r *rig)) {
 	t.Helper()
-	t.Run(name, func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) {
-			r := &rig{
-				T: t, held: map[int64]*shaper.Message{}, arrived: make(chan struct{}, 1), revoke: make(chan struct{}),
-				answer: func(shaper.Attempt) shaper.Result { return delivered },
-				store:  func() error { return nil },
-				leads:  func() bool { return true },
-				settings: shaper.Settings{
-					Rate: pace.Rate{Count: float64(rate), Period: time.Second}, MaxInFlight: 64, Batching: shaper.Batching{Size: 1},
-					Capacity: max(min(3*rate, 10_000), 128), MaxBytes: 16 << 20, Grace: 11 * time.Second,
-					OrderKey: func(m *shaper.Message) []byte { return m.Key },
-					Retry: shaper.RetryPolicy{
-						MaxAttempts: 8, MinBackoff: 200 * time.Millisecond, MaxBackoff: 30 * time.Second,
-						MaxRetryAfter: 15 * time.Minute, MaxRejections: 100,
-					},
-				},
-			}
-			test(r)
-		})
-	})
+	t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(newRig(t, rate)) }) })
+}
+
+// newRig has the product's default settings, at a rate per second.
+func newRig(t *testing.T, rate int) *rig {
+	return &rig{
+		T: t, held: map[int64]*shaper.Message{}, arrived: make(chan struct{}, 1), revoke: make(chan struct{}),
+		answer: func(shaper.Attempt) shaper.Result { return delivered },
+		store:  func() error { return nil },
+		leads:  func() bool { return true },
+		settings: shaper.Settings{
+			Rate: pace.Rate{Count: float64(rate), Period: time.Second}, MaxInFlight: 64, Batching: shaper.Batching{Size: 1},
+			Capacity: max(min(3*rate, 10_000), 128), MaxBytes: 16 << 20, Grace: 11 * time.Second,
+			OrderKey: func(m *shaper.Message) []byte { return m.Key },
+			Retry: shaper.RetryPolicy{
+				MaxAttempts: 8, MinBackoff: 200 * time.Millisecond, MaxBackoff: 30 * time.Second,
+				MaxRetryAfter: 15 * time.Minute, MaxRejections: 100,
+			},
+		},
+	}
 }
 
 func (r *rig) run() {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Stats: new(shaper.Stats), Log: slog.New(slog.NewTextHandler(r, nil))}
+	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Schedule: r.schedule, Stats: new(shaper.Stats), Log: slog.New(slog.NewTextHandler(r, nil))}
 	done := make(chan error)
 	r.start = time.Now()
 	go func() { done <- s.Run(ctx) }()

@@ -45,6 +45,7 @@ type Shaper struct {
 	Source      Source
 	Sink        Sink
 	DeadLetters DeadLetters
+	Schedule    Schedule // optional
 	Stats       *Stats
 	Log         *slog.Logger
 
@@ -64,6 +65,7 @@ func (s *Shaper) Run(ctx context.Context) error {
 		term, err := s.Source.Next(ctx)
 		if err == nil {
 			started, failures = true, 0
+			s.Stats.Joined.Store(true)
 			err = s.serve(ctx, term)
 		}
 		if err == nil || ctx.Err() != nil {

@@ -39,6 +39,11 @@ type SetupError struct{ Err error }
 func (e SetupError) Error() string { return e.Err.Error() }
 func (e SetupError) Unwrap() error { return e.Err }
 
+// ErrOtherPipeline means that the group or the consumer is in use by something
+// that is not a replica of this pipeline. Standing by behind it would deliver
+// nothing, and taking over from it would take its messages.
+var ErrOtherPipeline = errors.New("a different pipeline is using it")
+
 // Lease implements Term.Leads for a source that renews its right to read.
 // The zero Lease has expired.
 type Lease struct {

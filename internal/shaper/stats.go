@@ -7,6 +7,9 @@ import (
 
 // Stats counts what has happened since the process started.
 type Stats struct {
+	// Joined is set once the source has taken us on, as its reader or a standby.
+	Joined atomic.Bool
+
 	Attempts     atomic.Int64
 	Delivered    atomic.Int64
 	DeadLettered atomic.Int64

@@ -37,6 +37,8 @@ type workers struct {
 	toStore queue
 	stored  chan *held
 	storing int
+
+	booked chan booked
 }
 
 func newWorkers(ctx context.Context, s *Shaper) *workers {
@@ -48,6 +50,7 @@ func newWorkers(ctx context.Context, s *Shaper) *workers {
 		toSend:  make(chan *flight, s.Settings.MaxInFlight),
 		sent:    make(chan *flight, s.Settings.MaxInFlight),
 		stored:  make(chan *held, maxStores),
+		booked:  make(chan booked, 1),
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"shaper/internal/config"
 	"shaper/internal/deadletter"
 	"shaper/internal/registry"
+	"shaper/internal/schedule"
 	"shaper/internal/shaper"
 	"shaper/internal/sink/http"
 	"shaper/internal/sink/sql"
@@ -23,6 +24,7 @@ import (
 type Broker interface {
 	shaper.Source
 	shaper.DeadLetters
+	schedule.Store
 	checker
 	// Publish returns how many messages, from the first on, are confirmed.
 	Publish(ctx context.Context, messages []shaper.Message) (int, error)
@@ -52,6 +54,7 @@ type Worker struct {
 	config   *config.Config
 	sink     sink
 	registry *registry.Registry // nil unless configured
+	shared   *schedule.Redis    // nil unless configured
 	log      *slog.Logger
 }
 
@@ -66,13 +69,28 @@ func New(c *config.Config, log *slog.Logger) (w *Worker, err error) {
 	} else if w.sink, err = sql.New(c.Sink.SQL, c.Limit, log); err != nil {
 		return nil, err
 	}
+	if c.Limit.Shared != nil {
+		w.shared = schedule.NewRedis(c.Limit.Shared, c.Settings(), log)
+	}
 	return w, nil
+}
+
+// schedule returns nil where owing one price at the start is safe and cheap.
+func (w *Worker) schedule() shaper.Schedule {
+	settings, nats := w.config.Settings(), w.config.Source.NATS
+	switch {
+	case w.shared != nil:
+		return w.shared
+	case settings.DearestCall() < schedule.WorthRemembering || nats != nil && nats.Core:
+		return nil
+	}
+	return schedule.NewMemory(w.Broker, settings.DearestCall(), w.log)
 }
 
 func (w *Worker) newBroker() (Broker, error) {
 	c := w.config
 	if c.Source.NATS != nil {
-		options := nats.Options{NATS: c.Source.NATS, DeadLetter: c.DeadLetter, Ordered: len(c.Order.Keys()) > 0}
+		options := nats.Options{NATS: c.Source.NATS, DeadLetter: c.DeadLetter, Ordered: len(c.Order.Keys()) > 0, Replica: c.Replica()}
 		return nats.New(options, &w.Stats, w.log), nil
 	}
 	var decode kafka.Decoder
@@ -80,7 +98,7 @@ func (w *Worker) newBroker() (Broker, error) {
 		w.registry = registry.New(settings, w.log)
 		decode = w.registry.Decode
 	}
-	return kafka.New(c.Source.Kafka, c.DeadLetter, decode, &w.Stats, w.log)
+	return kafka.New(c, decode, &w.Stats, w.log)
 }
 
 // Close leaves the broker and closes all connections.
@@ -88,13 +106,16 @@ func (w *Worker) Close() error {
 	if w.registry != nil {
 		w.registry.Close()
 	}
+	if w.shared != nil {
+		w.shared.Close()
+	}
 	w.sink.Close()
 	return w.Broker.Close()
 }
 
 // Run shapes until ctx is done, and closes the worker.
 func (w *Worker) Run(ctx context.Context) error {
-	server, err := admin.Start(ctx, w.config.Admin, w.log)
+	server, err := admin.Start(ctx, w.config.Admin, w.Stats.Joined.Load, w.log)
 	if err != nil {
 		return errors.Join(err, w.Close())
 	}
@@ -105,7 +126,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	var reporting sync.WaitGroup
 	reporting.Go(func() { w.reportProgress(ctx) })
 	pipeline := shaper.Shaper{
-		Settings: w.config.Settings(), Source: w.Broker, Sink: w.sink, DeadLetters: w.Broker, Stats: &w.Stats, Log: w.log,
+		Settings: w.config.Settings(), Source: w.Broker, Sink: w.sink, DeadLetters: w.Broker, Schedule: w.schedule(),
+		Stats: &w.Stats, Log: w.log,
 	}
 	err = errors.Join(pipeline.Run(ctx), w.Close())
 	cancel()
@@ -142,6 +164,9 @@ func (w *Worker) Check(ctx context.Context) []Finding {
 	services := []checker{w.Broker, w.sink}
 	if w.registry != nil {
 		findings, services = append(findings, Finding{Service: "registry"}), append(services, w.registry)
+	}
+	if w.shared != nil {
+		findings, services = append(findings, Finding{Service: "limit"}), append(services, w.shared)
 	}
 	var checking sync.WaitGroup
 	for i, service := range services {

@@ -52,7 +52,7 @@ type Broker struct {
 	publisher *kafka.Writer
 
 	// Only Next and Close touch these.
-	balancer *soleOwner
+	balancer *balancer
 	member   *member
 }
 
@@ -60,8 +60,9 @@ type Broker struct {
 type Decoder func(ctx context.Context, m *shaper.Message) error
 
 // New returns a Broker. It connects on first use. The decoder is optional.
-func New(c *config.Kafka, dead config.DeadLetter, decode Decoder, stats *shaper.Stats, log *slog.Logger) (*Broker, error) {
-	b := &Broker{config: c, dead: dead, decode: decode, stats: stats, log: log, quiet: shaper.QuietLog(log), balancer: new(soleOwner)}
+func New(whole *config.Config, decode Decoder, stats *shaper.Stats, log *slog.Logger) (*Broker, error) {
+	c := whole.Source.Kafka
+	b := &Broker{config: c, dead: whole.DeadLetter, decode: decode, stats: stats, log: log, quiet: shaper.QuietLog(log), balancer: &balancer{replica: whole.Replica()}}
 	var err error
 	if b.sasl, err = mechanism(c.SASL); err != nil {
 		return nil, err
@@ -186,7 +187,7 @@ func (b *Broker) explain(err error) error {
 	case code == kafka.TopicAuthorizationFailed:
 		fix = "grant Read and Describe on the source topics, and Create, Write, Read and Describe on the dead-letter topics"
 	case code == kafka.GroupAuthorizationFailed:
-		fix = fmt.Sprintf("grant Read on the groups %q and %q", b.config.Group, b.replayGroup())
+		fix = fmt.Sprintf("grant Read on the groups %q and %q", b.config.Group, b.controlGroup())
 	case code == kafka.InconsistentGroupProtocol:
 		fix = fmt.Sprintf("another program uses the group %q; give shaper its own in source.kafka.group", b.config.Group)
 	case shaper.IsTLSError(err) || strings.Contains(fmt.Sprint(err), "expecting TLS"): // kafka-go has no type for it

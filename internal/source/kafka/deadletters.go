@@ -17,12 +17,10 @@ import (
 
 // A dead-letter topic is a log, so replaying is reading it. Two committed offsets
 // per partition say how: the pipeline's own group has how far it has replayed,
-// and the replay group has how far it should. `shaper dlq replay` moves the second.
+// and the control group has how far it should. `shaper dlq replay` moves the second.
 
 // deadLetterBytes is the size limit of a dead-letter topic that we create.
 const deadLetterBytes = 64 << 20
-
-func (b *Broker) replayGroup() string { return b.config.Group + ".replay" }
 
 func (b *Broker) deadTopics(sources []string) []string {
 	topics := make([]string, len(sources))
@@ -127,7 +125,7 @@ func (b *Broker) replayRequests(ctx context.Context, sources []string) (map[stri
 	if err != nil {
 		return nil, nil, err
 	}
-	commits, err := b.committed(ctx, b.replayGroup(), partitions)
+	commits, err := b.committed(ctx, b.controlGroup(), partitions)
 	if errors.Is(err, kafka.GroupAuthorizationFailed) {
 		err = nil // then nobody can ask for a replay either, and is told why
 	}
@@ -185,7 +183,7 @@ func (b *Broker) Replay(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return retry(ctx, func() error {
-		return b.commit(ctx, kafka.OffsetCommitRequest{GroupID: b.replayGroup(), GenerationID: -1}, limits)
+		return b.commit(ctx, kafka.OffsetCommitRequest{GroupID: b.controlGroup(), GenerationID: -1}, limits)
 	})
 }
 

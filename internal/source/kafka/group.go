@@ -2,15 +2,12 @@ package kafka
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -39,13 +36,13 @@ type member struct {
 // Next implements shaper.Source.
 func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 	// Joining creates missing topics where the broker allows it, so look first.
-	_, err := b.sourceTopics(ctx)
+	topics, err := b.sourceTopics(ctx)
 	if err == nil && b.member == nil {
 		b.member, err = b.join(ctx)
 	}
 	var t *term
 	if err == nil {
-		t, err = b.nextTerm(ctx)
+		t, err = b.nextTerm(ctx, partitionIDs(topics))
 	}
 	if err != nil {
 		b.leave()
@@ -54,7 +51,7 @@ func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 	return t, nil
 }
 
-func (b *Broker) nextTerm(ctx context.Context) (*term, error) {
+func (b *Broker) nextTerm(ctx context.Context, known map[string][]int) (*term, error) {
 	m := b.member
 	if m.last != nil {
 		m.last.release()
@@ -67,7 +64,13 @@ func (b *Broker) nextTerm(ctx context.Context) (*term, error) {
 	if err != nil {
 		return nil, b.explain(fmt.Errorf("cannot join the group %q: %w", b.config.Group, err))
 	}
-	m.last = newTerm(b, generation)
+	m.last = newTerm(b, generation, known)
+	// The newcomer gives way. One that is about to read alone has no rival.
+	if !b.stats.Joined.Load() && (len(m.last.owned) == 0 || b.balancer.replica.Shared) {
+		if err := b.checkRivals(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := m.last.open(ctx); err != nil {
 		return nil, err
 	}
@@ -75,7 +78,7 @@ func (b *Broker) nextTerm(ctx context.Context) (*term, error) {
 		b.log.Info("standing by: another member of the group reads these topics", "group", b.config.Group)
 	} else {
 		b.balancer.lastLed.Store(uint32(generation.ID))
-		b.log.Info("reading from Kafka", "group", b.config.Group, "topics", b.config.Topics)
+		b.log.Info("reading from Kafka", "group", b.config.Group, "topics", b.config.Topics, "partitions", m.last.ownedCount())
 	}
 	return m.last, nil
 }
@@ -158,39 +161,4 @@ type boundConn struct {
 func (c boundConn) Close() error {
 	c.unbind()
 	return c.Conn.Close()
-}
-
-// soleOwner is a balancer that gives all partitions to one member and keeps them
-// there, so that more replicas never mean more than the rate.
-type soleOwner struct {
-	// lastLed is the last generation in which this process read. Since it
-	// changes with each term, rejoining always makes the broker rebalance.
-	lastLed atomic.Uint32
-}
-
-func (*soleOwner) ProtocolName() string { return "shaper-sole-owner" }
-
-func (s *soleOwner) UserData() ([]byte, error) {
-	return binary.BigEndian.AppendUint32(nil, s.lastLed.Load()), nil
-}
-
-func (*soleOwner) AssignGroups(members []kafka.GroupMember, partitions []kafka.Partition) kafka.GroupMemberAssignments {
-	slices.SortStableFunc(members, func(a, b kafka.GroupMember) int { return slices.Compare(b.UserData, a.UserData) })
-	assignments := kafka.GroupMemberAssignments{}
-	var taken []string
-	for _, m := range members {
-		owned := map[string][]int{}
-		assignments[m.ID] = owned
-		// Any topic in common makes it a replica, as during a rollout that adds one.
-		if slices.ContainsFunc(m.Topics, func(topic string) bool { return slices.Contains(taken, topic) }) {
-			continue
-		}
-		taken = append(taken, m.Topics...)
-		for _, p := range partitions {
-			if slices.Contains(m.Topics, p.Topic) {
-				owned[p.Topic] = append(owned[p.Topic], p.ID)
-			}
-		}
-	}
-	return assignments
 }

@@ -4,8 +4,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-
-	"github.com/segmentio/kafka-go"
 )
 
 // Owners follow each other, each finishing records in any order. Every record
@@ -72,20 +70,5 @@ func TestAnAckFromBeforeARestartIsIgnored(t *testing.T) {
 	old.Ack()
 	if got, _ := p.snapshot(true); got != (commit{}) {
 		t.Errorf("would commit %+v", got)
-	}
-}
-
-func TestSoleOwnerKeepsEachTopicWithItsLastReader(t *testing.T) {
-	member := func(id string, lastLed uint32, topics ...string) kafka.GroupMember {
-		var s soleOwner
-		s.lastLed.Store(lastLed)
-		data, _ := s.UserData()
-		return kafka.GroupMember{ID: id, UserData: data, Topics: topics}
-	}
-	got := new(soleOwner).AssignGroups(
-		[]kafka.GroupMember{member("new", 0, "c", "a"), member("once", 255, "a"), member("leader", 256, "a"), member("other", 0, "b")},
-		[]kafka.Partition{{Topic: "a", ID: 0}, {Topic: "a", ID: 1}, {Topic: "b", ID: 0}, {Topic: "c", ID: 0}})
-	if len(got["leader"]["a"]) != 2 || len(got["other"]["b"]) != 1 || len(got["new"])+len(got["once"]) != 0 {
-		t.Errorf("assigned %v", got)
 	}
 }

@@ -24,6 +24,7 @@ type term struct {
 	ended      chan struct{} // closed when the generation is over
 	release    func()        // lets the group go on to the next generation
 
+	known      map[string][]int // the partitions that there were before the assignment
 	owned      map[string][]int
 	replays    offsets // how far each dead-letter partition is to be replayed
 	partitions []*partition
@@ -33,13 +34,14 @@ type term struct {
 	upkeep     sync.WaitGroup // heartbeats and commits, which go on until Close
 }
 
-func newTerm(b *Broker, generation *kafka.Generation) *term {
+func newTerm(b *Broker, generation *kafka.Generation, known map[string][]int) *term {
 	released := make(chan struct{})
 	t := &term{
 		Broker:     b,
 		generation: generation,
 		ended:      make(chan struct{}),
 		release:    func() { close(released) },
+		known:      known,
 		owned:      map[string][]int{},
 		buffer:     newBuffer(),
 	}
@@ -68,7 +70,7 @@ func (t *term) open(ctx context.Context) error {
 	var dead map[string][]int
 	var commits map[partitionID]commit
 	err := retry(ctx, func() (err error) {
-		if dead, t.replays, err = t.replayRequests(ctx, t.ownedTopics()); err != nil {
+		if dead, t.replays, err = t.replayRequests(ctx, t.replayedTopics()); err != nil {
 			return err
 		}
 		all := maps.Clone(t.owned)
@@ -95,7 +97,20 @@ func (t *term) open(ctx context.Context) error {
 	return nil
 }
 
-func (t *term) ownedTopics() []string { return slices.Collect(maps.Keys(t.owned)) }
+// replayedTopics returns the topics whose dead letters are ours to replay. That
+// goes with partition 0, and for a common dead-letter topic with the first topic's.
+func (t *term) replayedTopics() []string {
+	return slices.DeleteFunc(slices.Clone(t.config.Topics), func(topic string) bool {
+		return !slices.Contains(t.owned[topic], 0) || t.dead.Topic != "" && topic != slices.Min(t.config.Topics)
+	})
+}
+
+func (t *term) ownedCount() (n int) {
+	for _, partitions := range t.owned {
+		n += len(partitions)
+	}
+	return n
+}
 
 // Fill implements shaper.Term.
 func (t *term) Fill(ctx context.Context, bucket *shaper.Bucket) error {
@@ -134,7 +149,7 @@ func (t *term) watch(ctx context.Context) error {
 			return err
 		}
 		for _, topic := range topics {
-			if owned := len(t.owned[topic.Name]); owned > 0 && len(topic.Partitions) > owned {
+			if len(t.owned) > 0 && len(topic.Partitions) > len(t.known[topic.Name]) {
 				t.log.Info("a topic has new partitions", "topic", topic.Name, "partitions", len(topic.Partitions))
 				return nil
 			}
@@ -149,7 +164,7 @@ func (t *term) watch(ctx context.Context) error {
 func (t *term) replayRequested(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, watchInterval)
 	defer cancel()
-	_, replays, _ := t.replayRequests(ctx, t.ownedTopics()) // on an error, the next tick asks again
+	_, replays, _ := t.replayRequests(ctx, t.replayedTopics()) // on an error, the next tick asks again
 	for id, limit := range replays {
 		if limit > t.replays[id] {
 			return true

@@ -33,6 +33,7 @@ type Options struct {
 	DeadLetter config.DeadLetter
 	// Ordered makes a reader wait for what its predecessor held, to keep key order.
 	Ordered bool
+	Replica config.Replica
 }
 
 // Broker implements shaper.Source and shaper.DeadLetters.

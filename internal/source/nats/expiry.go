@@ -15,7 +15,7 @@ type expiry struct {
 	source   jetstream.Stream
 	filtered bool // gaps may be other subjects
 
-	newest    uint64 // the highest stream sequence delivered; 0 if none yet
+	newest    uint64 // the highest stream sequence delivered; 0 if unknown
 	remaining uint64 // the consumer's backlog after it
 	checkedAt time.Time
 }
@@ -41,13 +41,16 @@ func newExpiry(ctx context.Context, r *reader) (*expiry, error) {
 	return e, nil
 }
 
-// note takes each delivery. Unbroken means that none went astray just before it.
+// note takes each delivery. Unbroken means that none went astray, or to another replica, just before it.
 func (e *expiry) note(ctx context.Context, meta *nats.MsgMetadata, unbroken bool) {
 	sequence := meta.Sequence.Stream
-	if sequence <= e.newest {
+	if !unbroken {
+		e.newest = 0
+	}
+	if sequence <= e.newest || meta.NumDelivered > 1 {
 		return
 	}
-	if gap := sequence - e.newest - 1; gap > 0 && unbroken && e.newest > 0 {
+	if gap := sequence - e.newest - 1; gap > 0 && e.newest > 0 {
 		if e.filtered {
 			gap = min(gap, e.ours(ctx, meta))
 		}

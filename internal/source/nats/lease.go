@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"shaper/internal/shaper"
@@ -19,6 +20,7 @@ import (
 // watched one revision stand for takeoverWait. Neither trusts the other's clock.
 const (
 	leaseBucket   = "shaper-lease"
+	bucketBytes   = 1 << 20 // some accounts insist on a limit
 	leaseVersion  = 1
 	renewInterval = 1500 * time.Millisecond
 	leaseLength   = 6 * time.Second
@@ -28,8 +30,11 @@ const (
 
 // leaseRecord is the stored value.
 type leaseRecord struct {
-	Version int    `json:"version"`
-	Holder  string `json:"holder,omitempty"` // empty once released
+	Version  int    `json:"version"`
+	Holder   string `json:"holder,omitempty"` // empty once released
+	Pipeline uint64 `json:"pipeline,string,omitempty"`
+	// Shared means that others with a shared limit may read beside the holder.
+	Shared bool `json:"shared,omitempty"`
 	// HandedBack is what the last holder had fetched but not sent when it stopped.
 	HandedBack span `json:"handed_back,omitzero"`
 }
@@ -49,6 +54,8 @@ type lease struct {
 	inherited  span
 	revision   uint64
 	mayBeInUse func() bool
+	// guest means that we read beside the holder, who alone replays dead letters.
+	guest bool
 
 	lost     chan struct{}
 	stop     context.CancelFunc
@@ -63,8 +70,8 @@ func (b *Broker) acquireLease(ctx context.Context, source jetstream.StreamConfig
 	}
 	l := &lease{
 		store: store,
-		key:   "lease." + keyToken(b.stream) + "." + keyToken(b.config.Durable),
-		mine:  leaseRecord{Version: leaseVersion, Holder: b.id},
+		key:   b.pipelineKey("lease"),
+		mine:  leaseRecord{Version: leaseVersion, Holder: b.id, Pipeline: b.config.Replica.Pipeline, Shared: b.config.Replica.Shared && b.embedded == nil},
 		lost:  make(chan struct{}),
 	}
 	// A lease can vanish, as when the server restarts, while its holder still
@@ -74,13 +81,20 @@ func (b *Broker) acquireLease(ctx context.Context, source jetstream.StreamConfig
 		return b.embedded == nil && (err != nil || info.NumAckPending > 0 || info.NumWaiting > 0)
 	}
 	if err := l.await(ctx, func() {
+		b.stats.Joined.Store(true)
 		b.log.Info("standing by: another shaper may be reading", "stream", b.stream, "consumer", b.config.Durable)
-	}); err != nil {
+	}); errors.Is(err, shaper.ErrOtherPipeline) {
+		return nil, setupErrorf("consumer %q: %w; give this one its own source.nats.durable or, if they are the same, give both one name", b.config.Durable, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("the lease in the key-value bucket %q: %w", leaseBucket, err)
 	}
 	var renewal context.Context
 	renewal, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-	l.renewing.Go(func() { l.keep(renewal, b) })
+	if l.guest {
+		l.renewing.Go(func() { l.follow(renewal) })
+	} else {
+		l.renewing.Go(func() { l.keep(renewal, b) })
+	}
 	return l, nil
 }
 
@@ -93,7 +107,7 @@ func (b *Broker) leaseStore(ctx context.Context, source jetstream.StreamConfig) 
 	}
 	settings := jetstream.KeyValueConfig{
 		Bucket: leaseBucket, Description: "which shaper reads each consumer", Replicas: source.Replicas,
-		MaxBytes: 1 << 20, // some accounts insist on a limit
+		MaxBytes: bucketBytes,
 	}
 	if source.Storage == jetstream.FileStorage {
 		settings.Storage = jetstream.MemoryStorage
@@ -110,6 +124,11 @@ func (b *Broker) leaseStore(ctx context.Context, source jetstream.StreamConfig) 
 // keyToken fits any stream or consumer name into a key.
 func keyToken(name string) string { return base64.RawURLEncoding.EncodeToString([]byte(name)) }
 
+// pipelineKey is this pipeline's key in a bucket that others use too.
+func (b *Broker) pipelineKey(kind string) string {
+	return kind + "." + keyToken(b.stream) + "." + keyToken(b.config.Durable)
+}
+
 func (l *lease) await(ctx context.Context, onStandby func()) error {
 	standBy := sync.OnceFunc(onStandby)
 	var since time.Time
@@ -117,6 +136,10 @@ func (l *lease) await(ctx context.Context, onStandby func()) error {
 		record, revision, err := l.read(ctx)
 		if err != nil {
 			return err
+		}
+		foreign := record.Holder != "" && record.Pipeline != l.mine.Pipeline
+		if foreign && !since.IsZero() && revision != l.revision { // and so alive
+			return shaper.ErrOtherPipeline
 		}
 		if since.IsZero() || revision != l.revision {
 			l.revision, since = revision, time.Now()
@@ -128,7 +151,14 @@ func (l *lease) await(ctx context.Context, onStandby func()) error {
 				return err
 			}
 		}
-		if standBy(); !shaper.Sleep(ctx, leasePoll) {
+		if l.guest = !free && l.welcomes(record); l.guest {
+			l.Extend(since.Add(leaseLength))
+			return nil
+		}
+		if !foreign {
+			standBy()
+		}
+		if !shaper.Sleep(ctx, leasePoll) {
 			return ctx.Err()
 		}
 	}
@@ -201,9 +231,38 @@ func (l *lease) keep(ctx context.Context, b *Broker) {
 	}
 }
 
+func (l *lease) welcomes(record leaseRecord) bool {
+	return l.mine.Shared && record.Shared && record.Pipeline == l.mine.Pipeline
+}
+
+// follow lets a guest read for as long as the holder welcomes it. If the holder
+// falls silent, the guest takes its place, which ends the term.
+func (l *lease) follow(ctx context.Context) {
+	for since := time.Now(); shaper.Sleep(ctx, leasePoll); {
+		asked := time.Now()
+		record, revision, err := l.read(ctx)
+		if err != nil && !errors.Is(err, nats.ErrNoResponders) {
+			continue
+		}
+		if revision != l.revision {
+			l.revision, since = revision, time.Now()
+		}
+		if !l.welcomes(record) || time.Since(since) >= takeoverWait && l.write(ctx, l.mine) == nil {
+			close(l.lost)
+			return
+		}
+		l.Extend(asked.Add(leaseLength))
+	}
+}
+
 // release lets a standby take over at once. If it fails, the lease runs out.
 func (l *lease) release(handedBack span) {
 	l.stop()
 	l.renewing.Wait()
+	if l.guest {
+		return
+	} else if l.mine.Shared {
+		handedBack = span{} // the others take those at once
+	}
 	_ = l.write(context.Background(), leaseRecord{Version: leaseVersion, HandedBack: handedBack})
 }

@@ -63,7 +63,9 @@ func (r *reader) Fill(ctx context.Context, bucket *shaper.Bucket) error {
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { r.replayWhenAsked(ctx, bucket) })
+	if !r.guest {
+		running.Go(func() { r.replayWhenAsked(ctx, bucket) })
+	}
 	running.Go(func() { r.remember(ctx) })
 	running.Go(func() { end(r.read(ctx, bucket)) })
 	select {
@@ -72,6 +74,9 @@ func (r *reader) Fill(ctx context.Context, bucket *shaper.Bucket) error {
 	case <-ctx.Done():
 	}
 	running.Wait()
+	if r.guest && errors.Is(context.Cause(ctx), errLeaseLost) {
+		return nil // the holder has changed, which is routine
+	}
 	return context.Cause(ctx)
 }
 

@@ -1,0 +1,52 @@
+-- Books time on a shared schedule. Times are whole microseconds on Redis's clock,
+-- which a double holds exactly. Prices are nanoseconds.
+local key = KEYS[1]
+local messages = tonumber(ARGV[1])  -- how many prices to book; may be 0 or a fraction
+local price = tonumber(ARGV[2])     -- the caller's
+local rate = ARGV[3]                -- the same, for people
+local keep = tonumber(ARGV[4])      -- how long a price binds the others
+local lead = tonumber(ARGV[5])      -- how far ahead the caller may book
+local max_lead = tonumber(ARGV[6])  -- and how far anyone may
+local longest = tonumber(ARGV[7])   -- the most that one booking can be
+local quiet = tonumber(ARGV[8])     -- above 0 if bookings may have been lost in a failover
+local seen = tonumber(ARGV[9])      -- the end of the schedule as the caller last saw it
+local rest = tonumber(ARGV[10])     -- what the sink has asked for
+
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+local stored = redis.call('HMGET', key, 'version', 'free', 'last', 'rest_until', 'price', 'price_until', 'rate')
+if stored[1] and stored[1] ~= '1' then
+  return redis.error_reply('the schedule has format version ' .. stored[1] .. '; upgrade shaper')
+end
+
+-- free is where the schedule ends, and last the length of the booking that ends it.
+local free, last = tonumber(stored[2]), tonumber(stored[3])
+if not free then -- new, flushed or evicted: wait out whatever may have been booked
+  free, last = now + max_lead + longest, longest
+elseif free < seen then -- rolled back
+  free, last = seen, math.max(last, longest)
+end
+if quiet > 0 and free < now + max_lead + quiet then
+  free, last = now + max_lead + quiet, math.max(last, quiet)
+end
+free = math.min(free, now + max_lead + last) -- in case the clock has been set back
+
+local rest_until = math.max(tonumber(stored[4]) or 0, rest > 0 and now + rest or 0)
+
+-- The highest price that anyone has named lately applies to all.
+local price_until = now + keep
+if stored[5] and tonumber(stored[5]) > price and tonumber(stored[6]) > now then
+  price, price_until, rate = tonumber(stored[5]), tonumber(stored[6]), stored[7]
+end
+
+local start = math.max(free, rest_until, now)
+local granted = messages > 0 and start - now <= lead and rest_until <= now
+if granted then
+  last = math.ceil(messages * price / 1000)
+  free = start + last
+end
+
+local function whole(n) return string.format('%.0f', n) end
+redis.call('HSET', key, 'version', '1', 'free', whole(free), 'last', whole(last), 'rest_until', whole(rest_until),
+  'price', whole(price), 'price_until', whole(price_until), 'rate', rate)
+return {granted and '1' or '0', whole(start - now), whole(math.max(rest_until - now, 0)), whole(price), whole(free), rate}

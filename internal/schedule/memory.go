@@ -1,0 +1,105 @@
+// Package schedule has the timelines that outlive a process: the memory of the
+// last send at a slow rate, and the schedule that replicas share in Redis.
+package schedule
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
+)
+
+const (
+	// WorthRemembering is the price from which owing one at each start would hurt.
+	WorthRemembering = 1500 * time.Millisecond
+	// sendWithin is how soon after being noted a send must go.
+	sendWithin   = time.Second
+	storeTimeout = 5 * time.Second
+	stateVersion = 1
+)
+
+// Store keeps a few hundred bytes for a pipeline.
+type Store interface {
+	// LoadState returns nil if nothing has been saved.
+	LoadState(ctx context.Context) ([]byte, error)
+	SaveState(ctx context.Context, state []byte) error
+}
+
+// state is the stored form. It says that the last call went by a time, and its price.
+type state struct {
+	Version int           `json:"version"`
+	Process string        `json:"process"`
+	SentBy  time.Time     `json:"sent_by"`
+	Price   time.Duration `json:"price_ns"`
+}
+
+// Memory implements shaper.Schedule for one active replica. It notes each call
+// before it is made, so that not even a crash can forget one.
+type Memory struct {
+	store   Store
+	dearest time.Duration
+	log     *slog.Logger
+	process string
+
+	predecessor state     // the last that another process saved
+	paidAt      time.Time // when its price has passed, on our clock
+}
+
+// NewMemory takes the most that one call can cost.
+func NewMemory(store Store, dearest time.Duration, log *slog.Logger) *Memory {
+	return &Memory{store: store, dearest: dearest, log: log, process: rand.Text()}
+}
+
+// Book implements shaper.Schedule.
+func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant, error) {
+	if booking.Length == 0 {
+		return shaper.Grant{}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if err := m.recall(ctx); err != nil {
+		return shaper.Grant{}, fmt.Errorf("reading the time of the last send: %w", err)
+	}
+	now := time.Now()
+	if now.Before(m.paidAt) {
+		return shaper.Grant{Span: pace.Span{From: m.paidAt}}, nil
+	}
+	saved, err := json.Marshal(state{stateVersion, m.process, now.Add(sendWithin).UTC(), booking.Length})
+	if err == nil {
+		err = m.store.SaveState(ctx, saved)
+	}
+	if err != nil {
+		return shaper.Grant{}, fmt.Errorf("noting the time of this send: %w", err)
+	}
+	return shaper.Grant{Span: pace.Span{From: now, Length: booking.Length, Stretch: 1, Slack: sendWithin}}, nil
+}
+
+// recall looks for a send by another process. Our own are the gate's business.
+func (m *Memory) recall(ctx context.Context) error {
+	stored, err := m.store.LoadState(ctx)
+	if err != nil || stored == nil {
+		return err
+	}
+	var last state
+	if json.Unmarshal(stored, &last) != nil || last.Version != stateVersion {
+		last = state{Process: string(stored), Price: m.dearest} // as if it had just been sent
+	}
+	if last.Process == m.process || last == m.predecessor {
+		return nil
+	}
+	// A rate that has been raised applies at once, and a wrong clock costs one price at most.
+	wait := min(last.Price, m.dearest)
+	if !last.SentBy.IsZero() {
+		wait += min(time.Until(last.SentBy), sendWithin)
+	}
+	m.predecessor, m.paidAt = last, time.Now().Add(wait)
+	if wait > time.Second {
+		m.log.Info("the next send waits for the one before this start to be paid for", "wait", wait.Round(time.Second).String())
+	}
+	return nil
+}

@@ -1,0 +1,217 @@
+package schedule
+
+import (
+	"context"
+	_ "embed" // for the script
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"shaper/internal/config"
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
+)
+
+const (
+	// Nobody books further ahead than maxLead, so after Redis has lost its state,
+	// that much quiet outlasts all old bookings. Whoever has waited for more turns
+	// may book a little earlier, and so wins the next.
+	minLead  = 200 * time.Millisecond
+	leadStep = 20 * time.Millisecond
+	maxLead  = 500 * time.Millisecond
+	// maxWait keeps a waiting process informed, so that it notices a rollback.
+	maxWait = 5 * time.Second
+	// nearby is the round trip that is always allowed for.
+	nearby = 3 * time.Millisecond
+	// priceKeep is the least time for which one replica's price binds the others.
+	priceKeep   = 10 * time.Second
+	callTimeout = 2 * time.Second
+)
+
+//go:embed book.lua
+var bookSource string
+
+var bookScript = redis.NewScript(bookSource)
+
+// Redis implements shaper.Schedule for all replicas together.
+//
+// A booking comes back as an offset x from the moment that Redis ran the script.
+// That moment lies between our sending and our receiving, so a send between
+// received + x and sent + x + s is at most s late on Redis's clock, whatever ours
+// shows. With prices that allow for s, the bound is then that of one process.
+type Redis struct {
+	client   redis.UniversalClient
+	config   *config.Shared
+	settings shaper.Settings
+	log      *slog.Logger
+	connects atomic.Int64
+
+	roundTrips   []time.Duration // the latest
+	known        int64           // connects, as of the last answer
+	unsure       bool            // Redis may have changed since then
+	seen         int64           // where the schedule ended then
+	waitingSince time.Time
+}
+
+// NewRedis returns a schedule. It connects on first use.
+func NewRedis(c *config.Shared, settings shaper.Settings, log *slog.Logger) *Redis {
+	r := &Redis{config: c, settings: settings, log: shaper.QuietLog(log)}
+	r.client = newClient(c, func() { r.connects.Add(1) })
+	return r
+}
+
+// Close closes the connections.
+func (r *Redis) Close() { _ = r.client.Close() }
+
+func (r *Redis) key() string { return "shaper:limit:" + r.config.Name }
+
+// Check reaches Redis, and books nothing.
+func (r *Redis) Check(ctx context.Context) (string, error) {
+	err := r.measure(ctx)
+	if err == nil {
+		err = r.client.Eval(ctx, "redis.call('TIME') return redis.call('HMGET', KEYS[1], 'version')", []string{r.key()}).Err()
+	}
+	if err != nil {
+		return "", r.explain(err)
+	}
+	return fmt.Sprintf("Redis is %v away, which leaves %.1f%% of the rate", r.roundTrip().Round(10*time.Microsecond),
+		100*r.settings.Share()/r.stretch(r.slack())), nil
+}
+
+// Book implements shaper.Schedule.
+func (r *Redis) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	grant, err := r.book(ctx, booking)
+	if err != nil {
+		r.unsure = r.seen > 0
+		return grant, r.explain(err)
+	}
+	return grant, nil
+}
+
+func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant, error) {
+	if r.roundTrips == nil {
+		if err := r.measure(ctx); err != nil {
+			return shaper.Grant{}, err
+		}
+	}
+	price, slack, ahead := r.settings.Rate.Price(r.settings.Margin), r.slack(), max(shaper.MinAhead, 3*r.roundTrip())
+	stretch, lead := r.stretch(slack), r.lead()
+	longest := time.Duration(float64(max(r.settings.DearestCall(), ahead))*stretch) + slack
+	var quiet time.Duration
+	if r.unsure {
+		quiet = min(longest, time.Second+slack) // at slower rates, seen does this job
+	}
+	sent := time.Now()
+	reply, err := bookScript.Run(ctx, r.client, []string{r.key()},
+		float64(booking.Length)/float64(price), int64(float64(price)*stretch)+1, r.settings.Rate.String(),
+		max(priceKeep, r.settings.Rate.Period).Microseconds(), lead.Microseconds(), maxLead.Microseconds(),
+		longest.Microseconds(), quiet.Microseconds(), r.seen, booking.Rest.Microseconds()).StringSlice()
+	received := time.Now()
+	if err != nil {
+		return shaper.Grant{}, err
+	}
+	a, err := parseAnswer(reply)
+	if err != nil {
+		return shaper.Grant{}, err
+	}
+	grant := shaper.Grant{Span: pace.Span{From: received}, Ahead: ahead, Resting: a.rest > 0}
+	// The client reconnects without a word, perhaps to a server that has lost bookings.
+	connects := r.connects.Load()
+	reconnected := connects != r.known && !r.unsure && r.seen > 0
+	r.known, r.unsure, r.seen = connects, reconnected, a.free
+	if reconnected {
+		return grant, nil
+	}
+	r.roundTrips = append(r.roundTrips[max(len(r.roundTrips)-15, 0):], received.Sub(sent))
+	if a.rate != r.settings.Rate.String() {
+		r.log.Warn("another process gives this shared limit a different rate, and the lower one applies", "name", r.config.Name, "rate", a.rate)
+	}
+	if !a.granted {
+		if r.waitingSince.IsZero() {
+			r.waitingSince = received
+		}
+		grant.From = received.Add(min(max(a.offset-lead, a.rest), maxWait))
+		return grant, nil
+	}
+	r.waitingSince = time.Time{}
+	grant.Span = pace.Span{
+		From: received.Add(a.offset), Length: booking.Length,
+		Stretch: float64(a.price) / float64(price), Slack: slack - received.Sub(sent),
+	}
+	if grant.Slack <= 0 {
+		grant.Span = pace.Span{From: received} // the answer took too long to be of use
+	}
+	return grant, nil
+}
+
+// answer is the script's.
+type answer struct {
+	granted             bool
+	offset, rest, price time.Duration
+	free                int64
+	rate                string
+}
+
+func parseAnswer(reply []string) (answer, error) {
+	var n [5]int64
+	if len(reply) != len(n)+1 {
+		return answer{}, fmt.Errorf("the script answered with %d values", len(reply))
+	}
+	for i := range n {
+		var err error
+		if n[i], err = strconv.ParseInt(reply[i], 10, 64); err != nil {
+			return answer{}, err
+		}
+	}
+	return answer{n[0] == 1, time.Duration(n[1]) * time.Microsecond, time.Duration(n[2]) * time.Microsecond, time.Duration(n[3]), n[4], reply[5]}, nil
+}
+
+// measure times a round trip. The first one only opens the connection.
+func (r *Redis) measure(ctx context.Context) error {
+	var took time.Duration
+	for range 2 {
+		sent := time.Now()
+		if err := r.client.HMGet(ctx, r.key(), "version").Err(); err != nil {
+			return err
+		}
+		took = time.Since(sent)
+	}
+	r.roundTrips = []time.Duration{took}
+	return nil
+}
+
+// roundTrip is one that most do not exceed.
+func (r *Redis) roundTrip() time.Duration {
+	return slices.Sorted(slices.Values(r.roundTrips))[len(r.roundTrips)*3/4]
+}
+
+// slack is s. The round trip comes out of it, so it grows with the distance to
+// Redis. A slow rate can afford more, and has more to lose by missing a slot.
+func (r *Redis) slack() time.Duration {
+	return max(pace.Slack+max(nearby, r.roundTrip()*5/4), min(r.settings.Rate.Price(0)/200, time.Second))
+}
+
+// stretch returns how much dearer sends are with that slack than with pace.Slack.
+func (r *Redis) stretch(slack time.Duration) float64 {
+	period := r.settings.Rate.Period
+	if requests := r.settings.Requests; requests.Count > 0 {
+		period = min(period, requests.Period)
+	}
+	period += r.settings.Margin
+	return float64(period+slack) / float64(period+pace.Slack)
+}
+
+func (r *Redis) lead() time.Duration {
+	if r.waitingSince.IsZero() {
+		return minLead
+	}
+	turns := time.Since(r.waitingSince) / max(r.settings.DearestCall(), shaper.MinAhead)
+	return min(minLead+leadStep*turns, maxLead)
+}
