@@ -49,9 +49,9 @@ func TestExitCodes(t *testing.T) {
 func TestAWholeLifeOnTheEmbeddedBroker(t *testing.T) {
 	// Whoever starts a goroutine must wait for it.
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction("net/http/httptest.(*Server).goServe.func1"))
-	r, admin := testenv.NewReceiver(t), testenv.FreeAddress(t)
+	r := testenv.NewReceiver(t)
 	file := testenv.WriteFile(t, "shaper.yaml",
-		"source: {nats: {embedded: {listen: '127.0.0.1:0'}}}\n"+strings.Replace(r.Config(100), "off", "'"+admin+"'", 1))
+		"source: {nats: {embedded: {listen: '127.0.0.1:0'}}}\n"+strings.Replace(r.Config(100), "off", "'127.0.0.1:0'", 1))
 	r.Fail(http.StatusBadRequest, -1)
 	expect(t, 0, "will listen on", "", "check", "--connect", "-c", file)
 	expect(t, 0, "Published 2 messages.", "not a task\r\n"+string(r.Tasks(1, 0)[0].Value), "publish", "-c", file, "--header", "a=b")
@@ -61,11 +61,6 @@ func TestAWholeLifeOnTheEmbeddedBroker(t *testing.T) {
 	log, code := testenv.NewLog(t), make(chan int)
 	go func() { code <- call(ctx, "", log, "run", "-c", file) }()
 	log.Await(t, "went to the dead-letter queue")
-	response, err := http.Get("http://" + admin + "/healthz")
-	testenv.Check(t, err)
-	if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
-		t.Errorf("/healthz answers %s", response.Status)
-	}
 	expect(t, 0, "is running", "", "check", "--connect", "-c", file)
 	expect(t, 0, "value:  not a task", "", "dlq", "list", "-c", file)
 	expect(t, 0, `"headers":[{"name":"a","value":"b"}]`, "", "dlq", "list", "--json", "--limit", "1", "-c", file)

@@ -108,7 +108,7 @@ func (c *Config) Replica() Replica {
 }
 
 func (c *Config) prepaidSize() int {
-	if b := c.batching(); b.Prepaid {
+	if b, _ := c.batching(); b.Prepaid {
 		return b.Size
 	}
 	return 0
@@ -129,11 +129,12 @@ func (r *Retry) check(p *problems) {
 
 // Settings returns what the core needs to know.
 func (c *Config) Settings() shaper.Settings {
+	batching, requests := c.batching()
 	return shaper.Settings{
 		Rate:              c.Limit.Rate,
-		Requests:          c.Limit.Requests,
+		Requests:          requests,
 		Margin:            c.Limit.Margin,
-		Batching:          c.batching(),
+		Batching:          batching,
 		OrderKey:          c.orderKey(),
 		OrderAcrossTopics: c.Source.NATS != nil, // a stream is one sequence
 		MaxInFlight:       c.Limit.MaxInFlight,

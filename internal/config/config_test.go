@@ -64,13 +64,16 @@ func TestDefaultsForSQL(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 	// Fewer statements must neither cost much of the rate nor loosen its bound.
-	for requests, size := range map[string]int{"20/s": 50, "7/s": 142, "60/min": 500, "1/min": 1000} {
-		if s := settings("rate: 1000/s, requests: "+requests, "table: t"); s.Batching.Size != size || !s.Batching.Prepaid {
-			t.Errorf("%s: %+v", requests, s.Batching)
+	for limit, want := range map[string]string{
+		"1000/s, requests: 20/s": "50 20/s", "1000/s, requests: 7/s": "200 5/s", "500/s, requests: 300/s": "2 250/s",
+		"190/s, requests: 100/s": "2 95/s", "500/s, requests: 60/min": "500 1/s", "1000/s, requests: 1/min": "1000 1/min",
+	} {
+		if s := settings("rate: "+limit, "table: t"); fmt.Sprint(s.Batching.Size, s.Requests) != want || !s.Batching.Prepaid {
+			t.Errorf("%s: %+v at %v", limit, s.Batching, s.Requests)
 		}
 	}
 	upsert := settings("rate: 1/s", "table: t, key: [a, b], on_conflict: update")
-	if key := upsert.OrderKey(&shaper.Message{Value: []byte(`{"a": 1, "b": "x", "c": 2}`)}); string(key) != "1x" || !upsert.OrderAcrossTopics {
+	if key := upsert.OrderKey(&shaper.Message{Value: []byte(`{"a": 1, "B": "x", "c": 2}`)}); string(key) != "1x" || !upsert.OrderAcrossTopics {
 		t.Errorf("an upsert is ordered by %q", key)
 	}
 }

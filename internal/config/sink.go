@@ -70,20 +70,40 @@ func (s Sink) timeout() time.Duration {
 // rowsPerStatement is the most that share a statement unless batch.size says more.
 const rowsPerStatement = 1000
 
-func (c *Config) batching() shaper.Batching {
+const maxBatch = 10_000
+
+// batching also returns the limit on calls, which it may tighten.
+func (c *Config) batching() (shaper.Batching, pace.Rate) {
 	b := shaper.Batching{Size: max(c.Batch.Size, 1), Bytes: int64(c.Batch.MaxBytes), Prepaid: c.Batch.Size > 0, Wait: c.Batch.Wait}
-	limit, sql := c.Limit, c.Sink.SQL
+	rate, requests, sql := c.Limit.Rate, c.Limit.Requests, c.Sink.SQL
 	switch {
-	case sql != nil && sql.HasStatement() && limit.Requests.Count > 0:
+	case sql != nil && sql.HasStatement() && requests.Count > 0:
 		b.Size = 1 // each message is a statement
-	case b.Prepaid || sql == nil || limit.Rate.Count == 0 || sql.HasStatement():
-	case limit.Requests.Count == 0 || limit.Requests.Price(limit.Margin) <= shaper.Linger:
+	case b.Prepaid || sql == nil || rate.Count == 0 || sql.HasStatement():
+	case requests.Count == 0 || requests.Price(0) <= max(shaper.Linger, rate.Price(0)):
 		b.Size = rowsPerStatement
 	default:
-		// Rows that are due together would not fill so few statements. Give each
-		// statement its share of the rate, which keeps the bound at the rate itself.
-		statements := math.Ceil(float64(limit.Rate.Period+pace.Slack+limit.Margin) / float64(limit.Requests.Price(limit.Margin)))
-		b.Size, b.Prepaid = int(max(min(limit.Rate.Count/statements, 10_000), 1)), true
+		// Rows that are due together would not fill so few statements. A fixed number
+		// of statements of a fixed size keeps the bound at the rate itself.
+		var even pace.Rate
+		if b.Size, even = divide(rate, requests); even.Price(0) > requests.Price(0) {
+			requests = even
+		}
+		b.Prepaid = true
 	}
-	return b
+	return b, requests
+}
+
+// divide returns a batch size, and a rate of such batches within requests, that
+// together come closest to the rate without exceeding it.
+func divide(rate, requests pace.Rate) (size int, batches pace.Rate) {
+	most := max(math.Floor(requests.Count*float64(rate.Period)/float64(requests.Period)), 1)
+	smallest := int(max(min(rate.Count/most, maxBatch), 1))
+	for b := smallest; b <= min(2*smallest, maxBatch); b++ {
+		if n := max(min(math.Floor(rate.Count/float64(b)), most), 1); size == 0 ||
+			n*float64(b) <= rate.Count && n*float64(b) > 1.004*batches.Count*float64(size) {
+			size, batches = b, pace.Rate{Count: n, Period: rate.Period}
+		}
+	}
+	return size, batches
 }

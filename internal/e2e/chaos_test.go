@@ -5,6 +5,7 @@ package e2e
 import (
 	"flag"
 	"fmt"
+	"io"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -15,42 +16,68 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"shaper/internal/history"
 	"shaper/internal/testenv"
 )
 
 var (
 	chaosSeed     = flag.Uint64("chaos.seed", 1, "the seed of the schedule of faults")
-	chaosMessages = flag.Int("chaos.messages", 30_000, "messages for each source")
-	chaosFaults   = flag.Int("chaos.faults", 9, "faults for each source")
+	chaosMessages = flag.Int("chaos.messages", 30_000, "messages for each source and mode")
+	chaosFaults   = flag.Int("chaos.faults", 12, "faults for each source and mode")
+	chaosReplicas = flag.Int("chaos.replicas", 2, "processes")
 	chaosRate     = flag.Int("chaos.rate", 2000, "the limit, per second")
 )
 
-// chaos is the real binary between a real broker and a receiver, and the means to hurt all three.
+// chaos is replicas of the real binary between a real broker and a receiver, and the means to hurt all three.
 type chaos struct {
 	*testing.T
 	receiver      *testenv.Receiver
 	proxy         *testenv.Proxy
 	restartBroker func()
 	start         func() *testenv.Process
-	shaper        *testenv.Process
+	replicas      []*testenv.Process
+	victim        int                   // the replica that the next fault is for
+	redis         *testenv.RedisProcess // nil unless the limit is shared
+}
+
+func (c *chaos) signal(s syscall.Signal) { testenv.Check(c, c.replicas[c.victim].Process.Signal(s)) }
+
+// redisFaults are for a fleet with a shared limit.
+var redisFaults = map[string]func(c *chaos, lasts time.Duration){
+	"crash Redis": func(c *chaos, _ time.Duration) { c.redis.Restart() }, // back to its last snapshot
+	"flush Redis": func(c *chaos, _ time.Duration) {
+		client := redis.NewClient(&redis.Options{Addr: c.redis.Address})
+		defer client.Close()
+		testenv.Check(c, client.FlushAll(c.Context()).Err())
+	},
+	"freeze Redis": func(c *chaos, lasts time.Duration) {
+		testenv.Check(c, c.redis.Process.Process.Signal(syscall.SIGSTOP))
+		time.Sleep(lasts)
+		testenv.Check(c, c.redis.Process.Process.Signal(syscall.SIGCONT))
+	},
 }
 
 // faults each last for about the given time, and then heal.
 var faults = map[string]func(c *chaos, lasts time.Duration){
 	"kill": func(c *chaos, _ time.Duration) {
-		c.shaper.Kill()
-		c.shaper = c.start()
+		c.replicas[c.victim].Kill()
+		c.replicas[c.victim] = c.start()
 	},
-	"terminate": func(c *chaos, _ time.Duration) {
-		testenv.Check(c, c.shaper.Process.Signal(syscall.SIGTERM))
-		testenv.Check(c, c.shaper.Wait())
-		c.shaper = c.start()
+	"roll": func(c *chaos, lasts time.Duration) {
+		for c.victim = range c.replicas {
+			next := c.start()
+			time.Sleep(min(lasts, time.Second))
+			c.signal(syscall.SIGTERM)
+			testenv.Check(c, c.replicas[c.victim].Wait())
+			c.replicas[c.victim] = next
+		}
 	},
 	"freeze": func(c *chaos, lasts time.Duration) {
-		testenv.Check(c, c.shaper.Process.Signal(syscall.SIGSTOP))
+		c.signal(syscall.SIGSTOP)
 		time.Sleep(lasts)
-		testenv.Check(c, c.shaper.Process.Signal(syscall.SIGCONT))
+		c.signal(syscall.SIGCONT)
 	},
 	"crash the broker": func(c *chaos, _ time.Duration) { c.restartBroker() },
 	"cut connections":  func(c *chaos, _ time.Duration) { c.proxy.Cut() },
@@ -92,15 +119,19 @@ func (c *chaos) sinkFor(lasts time.Duration, answer func(testenv.Request) int) {
 
 // TestChaos is not parallel with other tests, as it crashes the Kafka that they share.
 func TestChaos(t *testing.T) {
-	t.Run("kafka", func(t *testing.T) {
-		t.Parallel()
-		playChaos(t, testenv.NewTopic(t, testenv.Kafka(t), 6, nil), func() { testenv.RestartKafka(t) })
-	})
-	t.Run("nats", func(t *testing.T) {
-		t.Parallel()
-		url, restart := natsProcess(t)
-		playChaos(t, testenv.NewStream(t, url, nil), restart)
-	})
+	for _, mode := range []string{"standby", "shared"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Run("kafka", func(t *testing.T) {
+				t.Parallel()
+				playChaos(t, testenv.NewTopic(t, testenv.Kafka(t), 6, nil), mode == "shared", func() { testenv.RestartKafka(t) })
+			})
+			t.Run("nats", func(t *testing.T) {
+				t.Parallel()
+				url, restart := natsProcess(t)
+				playChaos(t, testenv.NewStream(t, url, nil), mode == "shared", restart)
+			})
+		})
+	}
 }
 
 // natsProcess runs nats-server as a process of its own, which restart kills.
@@ -108,7 +139,7 @@ func natsProcess(t *testing.T) (url string, restart func()) {
 	address, dir := testenv.FreeAddress(t), t.TempDir()
 	host, port, _ := net.SplitHostPort(address)
 	start := func() *testenv.Process {
-		p := testenv.Start(t, new(testenv.Buffer), testenv.Build(t, "github.com/nats-io/nats-server/v2"), "-js", "-sd", dir, "-a", host, "-p", port)
+		p := testenv.Start(t, io.Discard, testenv.Build(t, "github.com/nats-io/nats-server/v2"), "-js", "-sd", dir, "-a", host, "-p", port)
 		p.Log.Await(t, "Server is ready")
 		return p
 	}
@@ -119,14 +150,26 @@ func natsProcess(t *testing.T) (url string, restart func()) {
 	}
 }
 
-func playChaos(t *testing.T, q testenv.Queue, restartBroker func()) {
+func playChaos(t *testing.T, q testenv.Queue, shared bool, restartBroker func()) {
 	r, log := testenv.NewReceiver(t), testenv.NewLog(t)
 	c := &chaos{T: t, receiver: r, proxy: q.Proxied(), restartBroker: restartBroker}
-	c.start = func() *testenv.Process { return testenv.Exec(t, log, q.Config()+r.Config(*chaosRate)) }
-	for left := *chaosMessages; left > 0; left -= 50_000 {
-		q.Send(r.Tasks(min(left, 50_000), 500)...)
+	text, keys, faults := q.Config()+r.Config(*chaosRate), 500, maps.Clone(faults)
+	if shared {
+		c.redis = testenv.StartRedis(t, "save 1 1")
+		text, keys = unordered(q)+r.ConfigWith(sharedLimit(c.redis.Address, *chaosRate)), keysFor(q, keys)
+		maps.Copy(faults, redisFaults)
 	}
-	c.shaper = c.start()
+	c.start = func() *testenv.Process {
+		p := testenv.Exec(t, log, text)
+		p.Log.Await(t, "starting") // it can now be stopped cleanly
+		return p
+	}
+	for left := *chaosMessages; left > 0; left -= 50_000 {
+		q.Send(r.Tasks(min(left, 50_000), keys)...)
+	}
+	for range *chaosReplicas {
+		c.replicas = append(c.replicas, c.start())
+	}
 
 	random := rand.New(rand.NewPCG(*chaosSeed, 0))
 	var deck []string // so that a short run has each fault once
@@ -147,10 +190,11 @@ func playChaos(t *testing.T, q testenv.Queue, restartBroker func()) {
 		} else {
 			r.Await(min(max(i**chaosMessages/(*chaosFaults+2), r.Counts().Settled+1), *chaosMessages))
 		}
-		if r.Counts().Settled == *chaosMessages {
-			q.Send(r.Tasks(*chaosRate, 500)...) // no fault meets an empty queue
+		if counts := r.Counts(); counts.Settled == counts.Produced {
+			q.Send(r.Tasks(*chaosRate, keys)...) // no fault meets an empty queue
 		}
 		fmt.Fprintf(log, "fault %d: %s for %v\n", i, deck[0], lasts)
+		c.victim = random.IntN(len(c.replicas))
 		faults[deck[0]](c, lasts)
 		played[deck[0]]++
 		deck = deck[1:]

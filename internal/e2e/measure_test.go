@@ -100,11 +100,7 @@ func BenchmarkRestart(b *testing.B) {
 				r.Answer(nil)
 				start(b, q.Config()+r.Config(1000))
 				r.Finish(q, 1000, history.Promises{Repeats: math.MaxInt})
-				var pause time.Duration
-				for times, i := r.Times(), 1; i < len(times); i++ {
-					pause = max(pause, times[i].Sub(times[i-1]))
-				}
-				b.ReportMetric(pause.Seconds(), "pause-s")
+				b.ReportMetric(longestPause(r.Times()).Seconds(), "pause-s")
 				b.ReportMetric(float64(r.Counts().Repeats), "repeats")
 			})
 		})

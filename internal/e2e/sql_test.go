@@ -65,8 +65,7 @@ func TestTheLastUpdateWinsWithoutAnOrderingKey(t *testing.T) {
 				q.Send(testenv.Record{Value: fmt.Appendf(nil, `{"id":%d,"quantity":%d}`, id, version)})
 			}
 		}
-		source, _, _ := strings.Cut(q.Config(), "order:")
-		p := testenv.Run(t, source+limit(5000)+d.Config("table: t, key: id, on_conflict: update"))
+		p := testenv.Run(t, unordered(q)+limit(5000)+d.Config("table: t, key: id, on_conflict: update"))
 		testenv.Eventually(t, "all messages", func() bool { return p.Stats.Delivered.Load() == 200 })
 		d.Want("SELECT count(*), min(quantity) FROM t", "5|40")
 	})

@@ -30,7 +30,7 @@ const (
 	// A registry's replica may learn of a new schema after its first message
 	// reaches us, so "not found" is believed only the second time, and not for long.
 	notFoundWait = time.Second
-	unusableFor  = time.Minute
+	unusableFor  = 10 * time.Second
 )
 
 // Registry decodes messages. It is not safe for concurrent use.
@@ -39,7 +39,6 @@ type Registry struct {
 	transport *http.Transport
 	log       *slog.Logger
 	schemas   map[uint32]schema
-	waitedAt  time.Time // for a schema that was not found
 }
 
 // schema is what we know of an id.
@@ -118,11 +117,11 @@ func (r *Registry) schemaFor(ctx context.Context, id uint32) schema {
 	if s, ok := r.schemas[id]; ok && (s.unusable == nil || time.Since(s.lookedUp) < unusableFor) {
 		return s
 	}
-	for failures := 1; ctx.Err() == nil; failures++ {
+	for failures, waited := 1, false; ctx.Err() == nil; failures++ {
 		s, err := r.lookUp(ctx, id)
 		switch {
-		case errors.Is(err, errNotFound) && time.Since(r.waitedAt) > 10*notFoundWait:
-			r.waitedAt = time.Now()
+		case errors.Is(err, errNotFound) && !waited:
+			waited = true
 			shaper.Sleep(ctx, notFoundWait)
 		case err == nil || errors.Is(err, errNotFound):
 			if err != nil {

@@ -37,6 +37,7 @@ type Selector struct {
 	Kind Kind
 	arg  string // the header name or JSON path, as written
 	path string // arg in gjson's syntax
+	name string // if set, a top-level field to look for in other letter case too
 }
 
 // Parse reads a selector.
@@ -114,7 +115,7 @@ func (s Selector) Select(m *shaper.Message) []byte {
 		value, _ := m.Header(s.arg)
 		return value
 	default:
-		switch field := gjson.GetBytes(Document(m.Value), s.path); field.Type {
+		switch field := s.In(gjson.ParseBytes(Document(m.Value))); field.Type {
 		case gjson.Null:
 			return nil
 		case gjson.String:
@@ -132,10 +133,21 @@ func position(n int64) []byte {
 	return strconv.AppendInt(nil, n, 10)
 }
 
-// Field returns the selector of a top-level JSON field.
+// Field returns the selector of a top-level JSON field, in any letter case.
 func Field(name string) Selector {
-	return Selector{Kind: JSON, arg: strings.ReplaceAll(name, ".", `\.`), path: gjson.Escape(name)}
+	return Selector{Kind: JSON, arg: strings.ReplaceAll(name, ".", `\.`), path: gjson.Escape(name), name: name}
 }
 
 // In returns what a JSON selector finds in a parsed Document.
-func (s Selector) In(document gjson.Result) gjson.Result { return document.Get(s.path) }
+func (s Selector) In(document gjson.Result) gjson.Result {
+	found := document.Get(s.path)
+	if !found.Exists() && s.name != "" {
+		document.ForEach(func(name, field gjson.Result) bool {
+			if strings.EqualFold(name.Str, s.name) {
+				found = field
+			}
+			return !found.Exists()
+		})
+	}
+	return found
+}

@@ -67,13 +67,16 @@ func (d *drain) sendScout(head *held, lastAttempt time.Duration, now time.Time) 
 func (d *drain) judgeScout(scout *held, v verdict, now time.Time) {
 	head := scout.scoutFor
 	scout.scoutFor = nil
-	if v.Outcome != Delivered {
+	if v.Outcome.settles() {
+		d.line.removeFollower(head, scout)
+		d.bucket.release(scout.Message)
+	} else {
 		d.health.failed(v.Result, false, now)
+	}
+	if v.Outcome != Delivered {
 		d.line.delay(head, now.Add(d.Settings.Retry.probeWait(head.attempts)))
 		return
 	}
-	d.line.removeFollower(head, scout)
-	d.bucket.release(scout.Message)
 	// An outage may have ended just now, so the head gets one last attempt.
 	head.scouted, head.company = true, 1
 	d.line.urgent.push(head)

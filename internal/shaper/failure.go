@@ -66,13 +66,13 @@ func (d *drain) judge(f *flight, now time.Time) {
 func (d *drain) judgeOne(h *held, v verdict, now time.Time) {
 	if v.Outcome == Delivered {
 		d.health.succeeded(v.at, now)
-	} else {
+	} else if v.Outcome != Skipped {
 		h.openTrial().err = v.Err
 	}
 	switch {
 	case h.trial != nil && h.scoutFor != nil && v.Outcome != Deferred:
 		d.judgeScout(h, v, now)
-	case v.Outcome == Delivered:
+	case v.Outcome.settles():
 		d.settle(h)
 	case v.Outcome == Deferred:
 		if v.Err != nil {

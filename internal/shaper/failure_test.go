@@ -95,6 +95,20 @@ func TestATenMinuteOutageDeadLettersNothing(t *testing.T) {
 	}
 }
 
+func TestASkippedMessageIsNoEvidence(t *testing.T) {
+	simulate(t, "", 100, func(r *rig) {
+		r.answer = func(a shaper.Attempt) shaper.Result {
+			if r.elapsed() > 10*time.Minute {
+				return delivered
+			}
+			return []shaper.Result{forbidden, {Outcome: shaper.Skipped}}[a.Offset%2]
+		}
+		r.produce(1000, 0)
+		r.run()
+		r.finish(11*time.Minute, history.Promises{})
+	})
+}
+
 func TestRecoveryRampsUp(t *testing.T) {
 	simulate(t, "", 1000, func(r *rig) {
 		back := sync.OnceValue(r.elapsed)

@@ -239,7 +239,7 @@ func (r *rig) Send(_ context.Context, batch []shaper.Attempt) shaper.Result {
 		}
 	}
 	for _, a := range batch {
-		r.Attempt(history.Attempt{Message: int(a.Offset), At: at, Delivered: result.Outcome == shaper.Delivered})
+		r.Attempt(history.Attempt{Message: int(a.Offset), At: at, Delivered: result.Outcome == shaper.Delivered || result.Outcome == shaper.Skipped})
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

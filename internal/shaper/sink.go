@@ -70,11 +70,16 @@ const (
 	// Deferred is no failure: the message needs another passage through the gate.
 	// With an Err it goes alone, and that error is its Attempt.Previous.
 	Deferred
+	// Skipped means that the message needs no sending. It is acknowledged, but
+	// says nothing about the sink.
+	Skipped
 )
 
 func (o Outcome) String() string {
-	return [...]string{"unclear", "delivered", "rejected", "unavailable", "misconfigured", "deferred"}[o]
+	return [...]string{"unclear", "delivered", "rejected", "unavailable", "misconfigured", "deferred", "skipped"}[o]
 }
+
+func (o Outcome) settles() bool { return o == Delivered || o == Skipped }
 
 // DeadLetters keeps the messages that cannot be delivered.
 type DeadLetters interface {

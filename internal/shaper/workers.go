@@ -93,7 +93,7 @@ func (w *workers) runSender() {
 			f.result = w.Sink.Send(w.ctx, f.attempts)
 		}
 		for i, h := range f.held {
-			if own, ok := f.result.Except[i]; own.Outcome == Delivered || !ok && f.result.Outcome == Delivered {
+			if own, ok := f.result.Except[i]; own.Outcome.settles() || !ok && f.result.Outcome.settles() {
 				h.Receipt.Ack()
 				w.Stats.Delivered.Add(1)
 			}

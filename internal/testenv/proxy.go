@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 )
 
 // Proxy relays loopback connections, and breaks them on request.
@@ -21,6 +22,7 @@ type Proxy struct {
 	mu      sync.Mutex
 	flowing sync.Cond
 	stalled bool
+	delay   time.Duration
 	closed  bool
 	conns   map[net.Conn]bool
 }
@@ -97,7 +99,9 @@ func (p *Proxy) relay(to, from net.Conn, rename bool) {
 		for p.stalled {
 			p.flowing.Wait()
 		}
+		delay := p.delay
 		p.mu.Unlock()
+		time.Sleep(delay)
 		if _, writeErr := to.Write(data); err != nil || writeErr != nil {
 			return
 		}
@@ -136,6 +140,13 @@ func (p *Proxy) Cut() {
 	for conn := range p.conns {
 		_ = conn.Close()
 	}
+}
+
+// Delay holds each piece of traffic for that long, in each direction.
+func (p *Proxy) Delay(d time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.delay = d
 }
 
 // Stall stops or resumes all traffic, and closes nothing.

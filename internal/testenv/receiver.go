@@ -48,8 +48,11 @@ func NewReceiver(t testing.TB) *Receiver {
 }
 
 // Config returns the rest of a config file, for a pipeline that ends here.
-func (r *Receiver) Config(rate int) string {
-	return fmt.Sprintf("limit: {rate: %d/s}\nsink: {http: {url: %q}}\nadmin: {listen: off}\n", rate, r.URL)
+func (r *Receiver) Config(rate int) string { return r.ConfigWith(fmt.Sprintf("rate: %d/s", rate)) }
+
+// ConfigWith is Config with any keys for the limit.
+func (r *Receiver) ConfigWith(limit string) string {
+	return fmt.Sprintf("limit: {%s}\nsink: {http: {url: %q}}\nadmin: {listen: off}\n", limit, r.URL)
 }
 
 // Answer sets the function that chooses each status. With 0 the connection is dropped.

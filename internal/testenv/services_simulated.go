@@ -2,10 +2,17 @@
 
 package testenv
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/alicebob/miniredis/v2"
+)
 
 // Kafka returns the address of a Kafka cluster.
 func Kafka(t testing.TB) string { return SimulatedKafka(t).ListenAddrs()[0] }
+
+// Redis returns the address of a Redis server.
+func Redis(t testing.TB) string { return miniredis.RunT(t).Addr() }
 
 // Databases are those that tests can use.
 var Databases = []string{"sqlite"}

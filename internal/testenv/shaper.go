@@ -3,6 +3,7 @@ package testenv
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -98,16 +99,17 @@ func Build(t testing.TB, pkg string) string {
 // Process is a program that a test started.
 type Process struct {
 	*exec.Cmd
-	Log *Buffer
+	Log *Buffer // its own output
 	// Wait returns nil if the program ended with status 0.
 	Wait func() error
 }
 
 // Start runs a program until the test ends.
-func Start(t testing.TB, log *Buffer, program string, args ...string) *Process {
+func Start(t testing.TB, log io.Writer, program string, args ...string) *Process {
 	t.Helper()
-	p := &Process{Cmd: exec.Command(program, args...), Log: log}
-	p.Stdout, p.Stderr = log, log
+	p := &Process{Cmd: exec.Command(program, args...), Log: new(Buffer)}
+	p.Stdout = io.MultiWriter(log, p.Log)
+	p.Stderr = p.Stdout
 	Check(t, p.Start())
 	p.Wait = sync.OnceValue(p.Cmd.Wait)
 	t.Cleanup(p.Kill)
@@ -121,7 +123,7 @@ func (p *Process) Kill() {
 }
 
 // Exec starts the real binary with a config.
-func Exec(t testing.TB, log *Buffer, text string) *Process {
+func Exec(t testing.TB, log io.Writer, text string) *Process {
 	t.Helper()
 	return Start(t, log, Build(t, "shaper/cmd/shaper"), "run", "--config", WriteFile(t, "shaper.yaml", text))
 }

@@ -20,14 +20,21 @@ func (s *Sink) Check(ctx context.Context) (string, error) {
 		return "", err
 	}
 	if s.config.HasStatement() {
-		return fmt.Sprintf("%s accepts the statement; it was not run", s.config.DSN), t.rehearse(ctx, conn.Conn, t.statementFor([]row{t.blankRow(call)}))
+		return fmt.Sprintf("%s accepts the statement; it was not run, so the grants that a procedure needs are unchecked", s.config.DSN), t.rehearse(ctx, conn.Conn, t.statementFor([]row{t.blankRow(call)}))
 	}
 	var errs []error
+	var unwritten []string
 	for _, c := range t.all {
 		mapped := slices.ContainsFunc(t.columns, func(m column) bool { return m.name == c.name })
 		if c.required && !mapped {
 			errs = append(errs, fmt.Errorf("column %q cannot be null and has no default; add it to sink.sql.columns", c.name))
 		}
+		if !mapped || len(s.config.Columns) == 0 {
+			unwritten = append(unwritten, c.name)
+		}
+	}
+	if pg, ok := s.dialect.(postgres); ok {
+		errs = append(errs, pg.checkDefaults(ctx, conn.Conn, s.config.Table, unwritten))
 	}
 	insert := t.blankRow(write)
 	errs = append(errs, t.rehearse(ctx, conn.Conn, t.statementFor([]row{insert})))

@@ -117,6 +117,7 @@ func TestValuesArriveExactlyOrAreRejected(t *testing.T) {
 			{column: "JSON", stored: map[string]string{
 				`{"a": [9007199254740993, {"b": null}], "c": "é\"9e999"}`: `{"a": [9007199254740993, {"b": null}], "c": "é\"9e999"}`,
 				`[0.12345678901234567890123]`:                             d.Pick("mariadb", "[0.12345678901234567890123]", "mysql", rejected, "[0.12345678901234567890123]"),
+				`"123"`:                                                   `"123"`, `["\u0000"]`: `["\u0000"]`,
 			}},
 			{column: d.Pick("postgres", "TIMESTAMPTZ", "TIMESTAMP(6) NULL"), stored: map[string]string{
 				`"2026-03-04T05:06:07.123456+05:30"`: instant("2026-03-03 23:36:07.123456"),
@@ -135,7 +136,15 @@ func TestValuesArriveExactlyOrAreRejected(t *testing.T) {
 				`"2026-03-04T05:06:07+02:00"`: d.Pick("sqlite", "2026-03-04T03:06:07Z", "2026-03-04 03:06:07"), `"2026-03-04T05:06:07.5Z"`: unlessSQLite("2026-03-04T05:06:07.5Z"),
 			}},
 			{column: "DATE", stored: map[string]string{`"2026-03-04"`: "2026-03-04", `"2026-03-04T05:06:07Z"`: unlessSQLite("2026-03-04T05:06:07Z")}},
-			{column: "TIME(0)", stored: map[string]string{`"05:06:07"`: "05:06:07", `"05:06:07.5"`: unlessSQLite("05:06:07.5"), `"007"`: d.Pick("mysql", "00:00:07", rejected)}},
+			{column: "TIME(0)", stored: map[string]string{`"05:06:07"`: "05:06:07", `"05:06:07.5"`: unlessSQLite("05:06:07.5"), `"007"`: rejected,
+				`"05:06:07+02:00"`: unlessSQLite("05:06:07+02:00"), `"2026-01-02 05:06:07"`: unlessSQLite("2026-01-02 05:06:07"), `"now"`: unlessSQLite("now"),
+			}},
+			{column: "TIME(0)", keys: "round: true", stored: map[string]string{`"05:06:07.6"`: d.Pick("sqlite", "05:06:07.6", "05:06:07")}},
+			{column: "DOUBLE PRECISION", keys: "round: true", stored: map[string]string{"1e400": rejected}},
+			{column: d.Pick("postgres", "INTERVAL", "TEXT"), stored: map[string]string{`"PT1.1234567S"`: d.Pick("postgres", rejected, "PT1.1234567S")}},
+			{column: d.Pick("postgres", `"char"`, "mysql", "YEAR", "TEXT"), stored: map[string]string{`"24"`: unlessSQLite("24")}},
+			{column: d.Pick("mysql", "ENUM('a', 'it''s')", "TEXT"), stored: map[string]string{`"it's"`: "it's", "2": d.Pick("mysql", rejected, "2"), `"A"`: d.Pick("mysql", rejected, "A")}},
+			{column: d.Pick("mysql", "SET('a', 'b')", "TEXT"), stored: map[string]string{`"b,a"`: d.Pick("mysql", "a,b", "b,a")}},
 			{column: d.Pick("postgres", "VARCHAR(3)[]", "TEXT"), stored: map[string]string{
 				`["a\"", null]`: d.Pick("postgres", `{"a\"",NULL}`, `["a\"", null]`), `["a    "]`: d.Pick("postgres", rejected, `["a    "]`),
 			}},
@@ -204,6 +213,9 @@ func TestFieldsGoToColumnsOfTheSameName(t *testing.T) {
 		}
 		s.want(shaper.Rejected, "", values(`{"id": 9}`, `{"id": 10, "quantity": 0}`)...) // all or none
 		d.Want("SELECT count(*) FROM orders", "5")
+		d.Do("ALTER TABLE orders ADD COLUMN added INTEGER")
+		s.deliver(`{"id": 11, "added": 7}`)
+		d.Want("SELECT max(added) FROM orders", "7")
 	})
 }
 
@@ -238,10 +250,19 @@ func TestUpdateIgnoreAndDelete(t *testing.T) {
 		s.want(shaper.Rejected, "key column", values(`{"name": "x"}`)[0], new(shaper.Message))
 
 		s = newSink(t, d, "table: orders, key: id, on_conflict: ignore, on_tombstone: ignore")
-		s.want(shaper.Delivered, "", append(values(`{"id": 1, "name": "new"}`, `{"id": 7}`), tombstone("1"))...)
+		s.deliver(`{"id": 1, "name": "new"}`, `{"id": 7}`)
+		s.want(shaper.Skipped, "", tombstone("1"))
 		s.want(shaper.Rejected, "", values(`{"id": 8, "quantity": 0}`)...)
 		s.want(shaper.Rejected, "", values(`{"id": 8, "email": "a"}`)...)
 		d.Want(allOrders, "1|a|9;2|NULL|2;5|e|1;7|unnamed|1")
+
+		d.Do("CREATE TABLE strict (id INTEGER PRIMARY KEY, a INTEGER NOT NULL, b INTEGER NOT NULL)")
+		s = newSink(t, d, "table: strict, key: id, on_conflict: update")
+		s.deliver(`{"id": 1, "a": 1, "b": 1}`)
+		s.deliver(`{"id": 1, "b": 2}`, `{"id": 2, "a": 3, "b": 3}`)
+		s.deliver(`{"id": 1, "b": 2}`)
+		s.want(shaper.Rejected, "no such row", values(`{"id": 3, "b": 2}`)...)
+		d.Want("SELECT * FROM strict ORDER BY id", "1|1|2;2|3|3")
 
 		d.Do("CREATE TABLE pairs (a INTEGER, b VARCHAR(5), n INTEGER, PRIMARY KEY (a, b))")
 		s = newSink(t, d, "table: pairs, key: [b, a], on_conflict: update, on_tombstone: delete")

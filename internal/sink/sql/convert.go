@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -31,7 +32,9 @@ func (t *table) convert(c *column, v value) (any, error) {
 	case zonedKind, localKind, anyTimeKind, dateKind:
 		return t.toTime(c, v)
 	case clockKind:
-		return v.text, t.checkFraction(c, v.text)
+		return t.toClock(c, v)
+	case intervalKind:
+		return t.fitFraction(c.scale, v.text)
 	case boolKind:
 		truth, err := strconv.ParseBool(v.text)
 		if err != nil {
@@ -77,7 +80,22 @@ func checkUnicode(v value) error {
 	return nil
 }
 
+// toLabels refuses what MySQL would take for a label's number, or in other letter case.
+func toLabels(c *column, v value) (any, error) {
+	given := []string{v.text}
+	if c.set {
+		given = strings.FieldsFunc(v.text, func(r rune) bool { return r == ',' })
+	}
+	if slices.ContainsFunc(given, func(label string) bool { return !slices.Contains(c.labels, label) }) {
+		return nil, refuse(v, "is not among %.200q", c.labels)
+	}
+	return strings.Join(slices.DeleteFunc(slices.Clone(c.labels), func(label string) bool { return !slices.Contains(given, label) }), ","), nil
+}
+
 func toText(c *column, v value) (any, error) {
+	if c.labels != nil {
+		return toLabels(c, v)
+	}
 	if len(v.text) > c.length && utf8.RuneCountInString(v.text) > c.length || c.maxBytes > 0 && len(v.text) > c.maxBytes {
 		return nil, refuse(v, "is too long for the column")
 	}

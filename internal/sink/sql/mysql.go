@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
@@ -28,6 +30,9 @@ func (mySQL) syntax() *syntax { return &mySQLSyntax }
 
 func (mySQL) open(c *config.SQL) (*sql.DB, error) {
 	u := c.URL()
+	if u.Query().Has("password") { // the driver would put it in a statement
+		return nil, errors.New("MySQL takes no password parameter; use sink.sql.password")
+	}
 	settings, err := mysql.ParseDSN("/?" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
 	if err != nil {
 		return nil, errors.New("the driver does not accept one of its parameters")
@@ -37,6 +42,7 @@ func (mySQL) open(c *config.SQL) (*sql.DB, error) {
 	settings.Passwd, _ = u.User.Password()
 	settings.InterpolateParams, settings.MultiStatements = false, false // values are always bound
 	settings.MaxAllowedPacket = 0                                       // ask the server
+	settings.ClientFoundRows = true                                     // an update that changes nothing has still found its row
 	settings.Logger = &mysql.NopLogger{}
 	if c.TLS != nil {
 		settings.TLS, settings.AllowFallbackToPlaintext = c.TLS.Client(), false
@@ -92,17 +98,32 @@ func (mySQL) classify(err error) class {
 }
 
 func (mySQL) columnsOf(ctx context.Context, conn *sql.Conn, name config.TableName) ([]column, error) {
-	return queryAll(ctx, conn, scanMySQLColumn, `SELECT column_name, data_type,
+	columns, err := queryAll(ctx, conn, scanMySQLColumn, `SELECT column_name, data_type, column_type,
 			is_nullable = 'NO' AND column_default IS NULL AND extra = '' AND data_type <> 'enum', coalesce(generation_expression, '') <> '',
 			coalesce(character_maximum_length, 0), coalesce(numeric_scale, datetime_precision, -1)
 		FROM information_schema.columns WHERE table_schema = coalesce(nullif(?, ''), database()) AND table_name = ?
 		ORDER BY ordinal_position`, name.Schema, name.Name)
+	// MariaDB's JSON is text with a check. MySQL refuses this query, having no table_name there.
+	checks, _ := queryAll(ctx, conn, func(rows *sql.Rows) (clause string, err error) {
+		err = rows.Scan(&clause)
+		return clause, err
+	}, `SELECT check_clause FROM information_schema.check_constraints
+		WHERE constraint_schema = coalesce(nullif(?, ''), database()) AND table_name = ?`, name.Schema, name.Name)
+	for i, c := range columns {
+		if slices.Contains(checks, "json_valid("+mySQLSyntax.identifier(c.name)+")") {
+			columns[i].kind = jsonKind
+		}
+	}
+	return columns, err
 }
+
+var quotedLabel = regexp.MustCompile(`'((?:[^']|'')*)'`)
 
 func scanMySQLColumn(rows *sql.Rows) (column, error) {
 	c := column{kind: textKind, length: unlimited}
 	var length int64
-	err := rows.Scan(&c.name, &c.typeName, &c.required, &c.generated, &length, &c.scale)
+	var declaration string
+	err := rows.Scan(&c.name, &c.typeName, &declaration, &c.required, &c.generated, &length, &c.scale)
 	if c.scale < 0 {
 		c.scale = unlimited
 	}
@@ -133,6 +154,11 @@ func scanMySQLColumn(rows *sql.Rows) (column, error) {
 		c.kind = dateKind
 	case "time":
 		c.kind = clockKind
+	case "enum", "set":
+		c.set, c.opaque = c.typeName == "set", true
+		for _, label := range quotedLabel.FindAllStringSubmatch(declaration, -1) {
+			c.labels = append(c.labels, strings.NewReplacer("''", "'", `\\`, `\`).Replace(label[1]))
+		}
 	default:
 		c.opaque = true
 	}
@@ -168,13 +194,13 @@ func (mySQL) onConflict(s *statement, key, update []string) {
 
 func (mySQL) equals(s *statement, c *column, value any) {
 	switch {
-	case c.kind == jsonKind:
+	case c.kind == jsonKind && c.floating:
 		s.text(c.quoted, " = CAST(").bind(value).text(" AS JSON)")
 	case c.kind == float32Kind && c.scale == unlimited:
 		s.text(c.quoted, " = CAST(").bind(value).text(" AS FLOAT)")
 	case c.kind == decimalKind: // or it would be compared as a double
 		s.text(c.quoted, " = CAST(").bind(value).text(fmt.Sprintf(" AS DECIMAL(65, %d))", c.scale))
-	case c.kind == textKind && !c.opaque: // the first half uses the index; the second minds case and accents
+	case c.kind == jsonKind || c.kind == textKind && !c.opaque: // the first half uses the index; the second minds case and accents
 		s.text(c.quoted, " = ").bind(value)
 		s.text(" AND HEX(CONVERT(", c.quoted, " USING utf8mb4)) = HEX(", pick(c.typeName == "char", "RTRIM(", "(")).bind(value).text("))")
 	default:

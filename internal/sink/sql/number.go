@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"math"
 	"math/big"
 	"regexp"
 	"slices"
@@ -76,6 +77,9 @@ func (t *table) toNumber(c *column, v value) (any, error) {
 	if v.form == jsonBool && c.kind == integerKind {
 		v.text = pick(v.text == "true", "1", "0") // the booleans of MySQL and SQLite
 	}
+	if c.typeName == "year" && len(v.text) != 4 {
+		return nil, refuse(v, "is not a year of four digits")
+	}
 	if n, err := strconv.ParseInt(v.text, 10, 64); err == nil && c.kind == integerKind {
 		return n, nil
 	}
@@ -106,7 +110,7 @@ func (t *table) toNumber(c *column, v value) (any, error) {
 		bits = 32
 	}
 	f, exact := d.float(bits)
-	if !exact && !t.config.Round {
+	if !exact && !t.config.Round || math.IsInf(f, 0) {
 		return nil, refuse(v, "has more digits than a %d-bit float holds"+roundingFix, bits)
 	}
 	return f, nil

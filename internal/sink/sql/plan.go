@@ -38,7 +38,7 @@ func (t *table) group(rows []row) [][]row {
 	for _, r := range rows {
 		shape := t.shapeOf(r)
 		i, ok := filling[shape]
-		if !ok || r.action == call || len(groups[i]) == most || r.action == remove && len(groups[i]) == maxDeletes {
+		if !ok || r.action == call || r.action == amend || len(groups[i]) == most || r.action == remove && len(groups[i]) == maxDeletes {
 			i, groups = len(groups), append(groups, nil)
 			filling[shape] = i
 		}
@@ -54,7 +54,7 @@ const maxDeletes = 200
 // exactly the columns that its rows have.
 func (t *table) shapeOf(r row) string {
 	if r.action != write {
-		return "delete"
+		return strconv.Itoa(int(r.action))
 	}
 	if t.syntax.hasDefault && t.config.OnConflict != "update" || !slices.Contains(r.values, any(missing)) {
 		return ""
@@ -73,8 +73,10 @@ func (t *table) statementFor(rows []row) *statement {
 	switch rows[0].action {
 	case call:
 		t.writeCall(s, rows[0])
+	case amend:
+		t.writeUpdate(s, rows[0])
 	case remove:
-		t.writeDelete(s, rows)
+		t.whereKey(s.text("DELETE FROM ", t.name), rows)
 	default:
 		t.writeInsert(s, rows)
 	}
@@ -125,8 +127,18 @@ func (t *table) writeInsert(s *statement, rows []row) {
 	}
 }
 
-func (t *table) writeDelete(s *statement, rows []row) {
-	s.text("DELETE FROM ", t.name, " WHERE ")
+func (t *table) writeUpdate(s *statement, r row) {
+	s.text("UPDATE ", t.name, " SET ")
+	for i, v := range r.values {
+		if v != missing {
+			s.text(pick(len(s.args) > 0, ", ", ""), t.columns[i].quoted, " = ").bind(v)
+		}
+	}
+	t.whereKey(s, []row{r})
+}
+
+func (t *table) whereKey(s *statement, rows []row) {
+	s.text(" WHERE ")
 	for n, r := range rows {
 		for j, i := range t.key {
 			s.text(pick(j > 0, " AND ", pick(n > 0, " OR ", "")), t.columns[i].quoted, " = ").bind(r.values[i])

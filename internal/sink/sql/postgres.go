@@ -76,7 +76,7 @@ func (postgres) classify(err error) class {
 		return badRow
 	case "55P03", "57014":
 		return contention
-	case "25006": // a replica, after a failover
+	case "25006", "XX001", "XX002": // a replica, after a failover; corruption
 		return down
 	}
 	switch e.Code[:min(2, len(e.Code))] {
@@ -84,7 +84,7 @@ func (postgres) classify(err error) class {
 		return badRow
 	case "40":
 		return contention
-	case "08", "53", "57", "58", "XX":
+	case "08", "53", "57", "58":
 		return down
 	case "0A", "26", "28", "3D", "3F", "42":
 		return setupFault
@@ -132,6 +132,10 @@ func (postgres) parametersOf(ctx context.Context, conn *sql.Conn, query string, 
 		"{"+strings.ReplaceAll(strings.Trim(fmt.Sprint(oids), "[]"), " ", ",")+"}")
 }
 
+var postgresTimes = map[string]kind{
+	"timestamptz": zonedKind, "timestamp": localKind, "time": clockKind, "timetz": clockKind, "interval": intervalKind,
+}
+
 func scanPostgresColumn(rows *sql.Rows) (column, error) {
 	c := column{kind: textKind, length: unlimited, scale: unlimited}
 	var name string
@@ -158,17 +162,16 @@ func scanPostgresColumn(rows *sql.Rows) (column, error) {
 		}
 	case "name":
 		c.maxBytes = 63
+	case "char":
+		c.maxBytes = 1
 	case "bytea":
 		c.kind = binaryKind
 	case "json", "jsonb":
-		c.kind = jsonKind
+		c.kind, c.opaque = jsonKind, name == "json"
 	case "date":
 		c.kind = dateKind
 	case "timestamptz", "timestamp", "time", "timetz", "interval":
-		c.kind, c.scale = map[string]kind{"timestamptz": zonedKind, "timestamp": localKind}[name], 6
-		if c.kind == anyKind {
-			c.kind = clockKind
-		}
+		c.kind, c.scale = postgresTimes[name], 6
 		if modifier >= 0 && modifier&0xffff <= 6 {
 			c.scale = modifier & 0xffff
 		}
@@ -195,15 +198,28 @@ func (postgres) rehearse(ctx context.Context, conn *sql.Conn, s *statement) erro
 	return err
 }
 
+// checkDefaults looks at the sequences of serial columns, which no plan mentions.
+func (postgres) checkDefaults(ctx context.Context, conn *sql.Conn, name config.TableName, unwritten []string) error {
+	for _, column := range unwritten {
+		var sequence string
+		err := conn.QueryRowContext(ctx, `SELECT s FROM pg_attribute, pg_get_serial_sequence($1, $2) s
+			WHERE attrelid = to_regclass($1) AND attname = $2 AND attidentity = '' AND NOT has_sequence_privilege(s, 'USAGE, UPDATE')`,
+			postgresSyntax.tableName(name), column).Scan(&sequence)
+		if err == nil {
+			return fmt.Errorf("permission denied for the sequence of column %q; GRANT USAGE ON SEQUENCE %s", column, sequence)
+		} else if !errors.Is(err, sql.ErrNoRows) {
+			return err
+		}
+	}
+	return nil
+}
+
 func (postgres) onConflict(s *statement, key, update []string) { standardConflict(s, key, update) }
 
 func (postgres) equals(s *statement, c *column, value any) {
-	switch brackets := pick(c.array, "[]", ""); {
-	case c.kind == jsonKind: // json has no equality
-		s.text(c.quoted, "::jsonb", brackets, " = ").bind(value).text("::jsonb", brackets)
-	case c.opaque: // nor have some others, and some ignore case
-		s.text(c.quoted, "::text = ").bind(value).text("::", c.typeName, brackets, "::text")
-	default:
+	if c.opaque { // some types have no equality, and some ignore case
+		s.text(c.quoted, "::text = ").bind(value).text("::", c.typeName, pick(c.array, "[]", ""), "::text")
+	} else {
 		s.text(c.quoted, " = ").bind(value)
 	}
 }

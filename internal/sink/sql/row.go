@@ -15,6 +15,7 @@ type action int
 
 const (
 	write  action = iota // insert, or as on_conflict says
+	amend                // update a row with a message that could not make one
 	remove               // delete by key
 	call                 // run the user's statement
 	skip
@@ -29,6 +30,7 @@ type row struct {
 	index  int // in the batch
 	action action
 	values []any
+	strays []string // fields with no column
 }
 
 // rowOf returns an error if the message can never be written.
@@ -48,7 +50,7 @@ func (t *table) rowOf(m *shaper.Message) (row, error) {
 	case len(t.config.Columns) > 0:
 		found, err = t.selected(m)
 	default:
-		found, err = t.fieldsByName(m)
+		found, r.strays, err = t.fieldsByName(m)
 	}
 	if err != nil {
 		return r, err
@@ -56,7 +58,9 @@ func (t *table) rowOf(m *shaper.Message) (row, error) {
 	present := 0
 	for i, v := range found {
 		if v.form == absent {
-			r.values[i] = missing
+			if r.values[i] = missing; r.action == write && t.columns[i].required && t.config.OnConflict == "update" {
+				r.action = amend // databases check an insert's columns before they look for a conflict
+			}
 			continue
 		}
 		if r.values[i], err = t.convert(&t.columns[i], v); err != nil {
@@ -108,14 +112,14 @@ func (t *table) selected(m *shaper.Message) ([]value, error) {
 	return found, nil
 }
 
-func (t *table) fieldsByName(m *shaper.Message) ([]value, error) {
+func (t *table) fieldsByName(m *shaper.Message) (found []value, strays []string, err error) {
 	document, err := documentOf(m)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	} else if !document.IsObject() {
-		return nil, errors.New("the value is not a JSON object; set sink.sql.columns to say where it goes")
+		return nil, nil, errors.New("the value is not a JSON object; set sink.sql.columns to say where it goes")
 	}
-	found := make([]value, len(t.columns))
+	found = make([]value, len(t.columns))
 	document.ForEach(func(name, field gjson.Result) bool {
 		i, exact := t.byName[name.Str]
 		if !exact {
@@ -123,7 +127,7 @@ func (t *table) fieldsByName(m *shaper.Message) ([]value, error) {
 		}
 		switch {
 		case i < 0:
-			t.log.Warn("a field has no column, and is not stored; set sink.sql.columns if that is intended", "field", fmt.Sprintf("%.100s", name.Str))
+			strays = append(strays, name.Str)
 		case found[i].form != absent:
 			err = fmt.Errorf("%s: the message has two fields of this name", t.columns[i].name)
 		default:
@@ -131,7 +135,7 @@ func (t *table) fieldsByName(m *shaper.Message) ([]value, error) {
 		}
 		return err == nil
 	})
-	return found, err
+	return found, strays, err
 }
 
 // keyOfTombstone looks in the record's key for what the missing value would have

@@ -39,6 +39,11 @@ func TestCheckFindsAMissingGrant(t *testing.T) {
 		}
 		_, err := newSink(t, d, upsert).Check(t.Context())
 		testenv.Check(t, err)
+		if d.Dialect == "postgres" {
+			d.Do("ALTER TABLE orders ADD COLUMN n SERIAL")
+			_, err = newSink(t, d, upsert).Check(t.Context())
+			testenv.WantError(t, err, "GRANT USAGE ON SEQUENCE")
+		}
 	})
 }
 
@@ -75,6 +80,17 @@ func TestADeadlockIsNotTheMessagesFault(t *testing.T) {
 			t.Errorf("%+v", got)
 		}
 	})
+}
+
+func TestAnExceptionInATriggerIsLeftToTheEvidence(t *testing.T) {
+	t.Parallel()
+	d := testenv.NewDatabase(t, "postgres")
+	d.Do("CREATE FUNCTION refuse(code TEXT) RETURNS void LANGUAGE plpgsql AS 'BEGIN RAISE USING ERRCODE = code; END'")
+	for _, result := range []string{"P0001", "XX000"} { // extensions report bad data with the second
+		if got := newSink(t, d, "statement: 'SELECT refuse({{value}})'").send(values(result)...)[0]; got.Outcome != shaper.Unclear || got.Blameless {
+			t.Errorf("%s gives %+v", result, got)
+		}
+	}
 }
 
 func TestAReadOnlyReplicaIsUnavailable(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,8 +19,11 @@ import (
 	"shaper/internal/shaper"
 )
 
-// describeEvery is how soon a change to the table's columns is noticed, at the latest.
-const describeEvery = 10 * time.Second
+const (
+	// describeEvery is how soon a change to the table's columns is noticed, at the latest.
+	describeEvery = 10 * time.Second
+	maxStrays     = 100
+)
 
 // Sink implements shaper.Sink and shaper.Pool.
 type Sink struct {
@@ -33,6 +37,7 @@ type Sink struct {
 	mu          sync.Mutex
 	table       *table // nil until described
 	describedAt time.Time
+	strays      map[string]bool // fields that we have found no column for
 }
 
 // New returns a sink. It connects on first use.
@@ -46,6 +51,7 @@ func New(c *config.SQL, limit config.Limit, log *slog.Logger) (*Sink, error) {
 		config:       c,
 		oneStatement: limit.Requests.Count > 0,
 		dialect:      d,
+		strays:       map[string]bool{},
 		pool:         newPool(db, d, limit.MaxInFlight, c.Timeout),
 		log:          shaper.QuietLog(log),
 	}, nil
@@ -103,13 +109,20 @@ func (s *Sink) write(ctx context.Context, conn *sql.Conn, attempts []shaper.Atte
 	rows := make([]row, 0, len(attempts))
 	for i, attempt := range attempts {
 		r, err := t.rowOf(attempt.Message)
+		if s.newStray(r.strays) { // its column may have been added a moment ago
+			s.forgetTable()
+			return s.write(ctx, conn, attempts)
+		}
+		for _, name := range r.strays {
+			s.log.Warn("a field has no column, and is not stored; set sink.sql.columns if that is intended", "field", fmt.Sprintf("%.100s", name))
+		}
 		switch r.index = i; {
 		case err != nil:
 			except[i] = shaper.Result{Outcome: shaper.Rejected, Err: err}
 		case r.action != skip:
 			rows = append(rows, r)
 		default:
-			except[i] = shaper.Result{Outcome: shaper.Delivered}
+			except[i] = shaper.Result{Outcome: shaper.Skipped}
 		}
 	}
 	groups := t.group(rows)
@@ -147,12 +160,18 @@ type executor interface {
 func executeEach(ctx context.Context, db executor, t *table, groups [][]row) error {
 	for _, rows := range groups {
 		s := t.statementFor(rows)
-		if _, err := db.ExecContext(ctx, s.String(), s.args...); err != nil {
+		result, err := db.ExecContext(ctx, s.String(), s.args...)
+		if err != nil {
 			return err
+		}
+		if n, _ := result.RowsAffected(); n == 0 && rows[0].action == amend { // these drivers always know
+			return errNothingToAmend
 		}
 	}
 	return nil
 }
+
+var errNothingToAmend = errors.New("there is no such row to update, and the message lacks a column that a new one needs")
 
 // duplicateError is a plain insert's unique violation, which may only mean that
 // the message was written before a crash.
@@ -161,6 +180,9 @@ type duplicateError struct{ error }
 func (s *Sink) judge(err error, rows int) shaper.Result {
 	if err == nil {
 		return shaper.Result{Outcome: shaper.Delivered}
+	}
+	if errors.Is(err, errNothingToAmend) {
+		return shaper.Result{Outcome: shaper.Rejected, Err: err}
 	}
 	switch s.dialect.classify(err) {
 	case duplicate:
@@ -206,11 +228,26 @@ func (s *Sink) describe(ctx context.Context, conn *sql.Conn) (*table, error) {
 	if t != nil && !stale {
 		return t, nil
 	}
-	t, err := describeTable(ctx, conn, s.dialect, s.config, s.log)
+	t, err := describeTable(ctx, conn, s.dialect, s.config)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.table, s.describedAt = t, time.Now()
 	return t, err
+}
+
+// newStray reports whether any of the names is new, up to a limit.
+func (s *Sink) newStray(names []string) (found bool) {
+	if len(names) == 0 {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range names {
+		if len(s.strays) < maxStrays && len(name) <= 100 && !s.strays[name] {
+			s.strays[strings.Clone(name)], found = true, true
+		}
+	}
+	return found
 }
 
 func (s *Sink) forgetTable() {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -32,7 +31,8 @@ const (
 	localKind   // a date and time with no zone
 	anyTimeKind // either
 	dateKind
-	clockKind // a time of day, or a length of time
+	clockKind // a time of day
+	intervalKind
 )
 
 const unlimited = math.MaxInt32
@@ -56,6 +56,10 @@ type column struct {
 	// numericAffinity means that text which looks like a number is stored as one.
 	numericAffinity bool
 
+	// labels are all that an enum may hold, or the members of a set in their order.
+	labels []string
+	set    bool
+
 	required  bool // not null, with no default
 	generated bool
 }
@@ -66,7 +70,6 @@ type table struct {
 	config  *config.SQL
 	dialect dialect
 	syntax  *syntax
-	log     *slog.Logger
 
 	name       string // quoted
 	all        []column
@@ -80,8 +83,8 @@ func setupErrorf(format string, args ...any) error {
 	return shaper.SetupError{Err: fmt.Errorf(format, args...)}
 }
 
-func describeTable(ctx context.Context, conn *sql.Conn, d dialect, c *config.SQL, log *slog.Logger) (t *table, err error) {
-	t = &table{config: c, dialect: d, syntax: d.syntax(), log: log, name: d.syntax().tableName(c.Table)}
+func describeTable(ctx context.Context, conn *sql.Conn, d dialect, c *config.SQL) (t *table, err error) {
+	t = &table{config: c, dialect: d, syntax: d.syntax(), name: d.syntax().tableName(c.Table)}
 	if c.HasStatement() {
 		err = t.describeStatement(ctx, conn)
 	} else if t.all, err = d.columnsOf(ctx, conn, c.Table); err == nil {

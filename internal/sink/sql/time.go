@@ -8,8 +8,9 @@ import (
 )
 
 var (
-	timeSyntax = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d)(:\d\d(?:[.,]\d+)?)? ?(?:([Zz]|UTC)|([+-]\d\d):?(\d\d)?)?)?$`)
-	fraction   = regexp.MustCompile(`:\d\d[.,](\d*[1-9])`)
+	timeSyntax  = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d)(:\d\d(?:[.,]\d+)?)? ?(?:([Zz]|UTC)|([+-]\d\d):?(\d\d)?)?)?$`)
+	clockSyntax = regexp.MustCompile(`^-?\d{1,3}:\d\d(?::\d\d(?:\.\d+)?)?([Zz]|[+-]\d\d(?::?\d\d)?)?$`)
+	fraction    = regexp.MustCompile(`[.,]\d+`)
 )
 
 func (t *table) toTime(c *column, v value) (any, error) {
@@ -62,7 +63,7 @@ func (t *table) parseTime(v value) (at time.Time, zoned bool, err error) {
 		at, err = t.fromEpoch(d, v)
 		return at, true, err
 	}
-	if err := t.checkFraction(&column{scale: 9}, v.text); err != nil {
+	if _, err := t.fitFraction(9, v.text); err != nil {
 		return at, false, err
 	}
 	or := func(part, otherwise string) string { return pick(part != "", part, otherwise) }
@@ -73,11 +74,26 @@ func (t *table) parseTime(v value) (at time.Time, zoned bool, err error) {
 	return at, parts[4]+parts[5] != "", nil
 }
 
-func (t *table) checkFraction(c *column, text string) error {
-	if digits := fraction.FindStringSubmatch(text); digits != nil && len(digits[1]) > c.scale && !t.config.Round {
-		return refuse(value{text: text}, "has more than %d digits after the second"+roundingFix, c.scale)
+// toClock is strict, since databases drop a date or a zone here without a word.
+func (t *table) toClock(c *column, v value) (any, error) {
+	parts := clockSyntax.FindStringSubmatch(v.text)
+	if wantsZone := strings.Contains(c.typeName, "with time zone"); parts == nil || (parts[1] != "") != wantsZone {
+		return nil, refuse(v, "is not a time of day such as 15:04:05%s", pick(wantsZone, "Z", ""))
 	}
-	return nil
+	return t.fitFraction(c.scale, v.text)
+}
+
+// fitFraction returns a time or an interval with at most that many digits after a point.
+func (t *table) fitFraction(digits int, text string) (fitted string, err error) {
+	fitted = fraction.ReplaceAllStringFunc(text, func(written string) string {
+		if len(strings.TrimRight(written, "0"))-1 <= digits {
+			return written
+		} else if !t.config.Round {
+			err = refuse(value{text: text}, "has more than %d digits after the second"+roundingFix, digits)
+		}
+		return strings.TrimRight(written[:1+digits], ".,")
+	})
+	return fitted, err
 }
 
 // epochUnits are powers of ten of a second.

@@ -1,0 +1,114 @@
+package schedule_test
+
+import (
+	"fmt"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"shaper/internal/config"
+	"shaper/internal/schedule"
+	"shaper/internal/shaper"
+	"shaper/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+type replica struct {
+	*schedule.Redis
+	t     *testing.T
+	log   *testenv.Buffer
+	price time.Duration
+}
+
+func newReplica(t *testing.T, rate, shared string) replica {
+	t.Helper()
+	c, err := config.Parse("f", fmt.Appendf(nil, "source: {nats: {embedded: true}}\nlimit: {rate: %s, shared: {%s}}\nsink: {http: {url: 'http://h'}}", rate, shared))
+	testenv.Check(t, err)
+	r := replica{t: t, log: new(testenv.Buffer), price: c.Limit.Rate.Price(0)}
+	r.Redis = schedule.NewRedis(c.Limit.Shared, c.Settings(), slog.New(slog.NewTextHandler(r.log, nil)))
+	t.Cleanup(r.Close)
+	return r
+}
+
+// booking is a grant, as the earliest and the latest that it may start and end on Redis's clock.
+type booking struct{ startsBy, endsAfter time.Time }
+
+// book keeps asking, through errors too, until it has n prices.
+func (r replica) book(n int) (b booking) {
+	r.t.Helper()
+	testenv.Eventually(r.t, "a grant", func() bool {
+		asked := time.Now()
+		grant, err := r.Book(r.t.Context(), shaper.Booking{Length: r.price * time.Duration(n)})
+		b = booking{grant.From, grant.From.Add(time.Duration(float64(grant.Length)*grant.Stretch) - time.Since(asked))}
+		return err == nil && grant.Length > 0
+	})
+	return b
+}
+
+// wantAfter allows a millisecond for the clocks of Redis and of the test to differ in pace.
+func (b booking) wantAfter(t *testing.T, earlier booking) {
+	t.Helper()
+	if overlap := earlier.endsAfter.Sub(b.startsBy); overlap > time.Millisecond {
+		t.Errorf("two bookings overlap by %v", overlap)
+	}
+}
+
+func TestBookingsNeverOverlap(t *testing.T) {
+	t.Parallel()
+	address, name := testenv.Redis(t), testenv.Name()
+	client := redis.NewClient(&redis.Options{Addr: address})
+	defer client.Close()
+	key, shared := "shaper:limit:"+name, fmt.Sprintf("redis: '%s', name: %s", address, name)
+	a, b := newReplica(t, "2/s", shared), newReplica(t, "2/s", shared)
+	last := a.book(1)
+	for name, mishap := range map[string]func(before map[string]string) error{
+		"nothing":    func(map[string]string) error { return nil },
+		"a flush":    func(map[string]string) error { return client.Del(t.Context(), key).Err() },
+		"a rollback": func(before map[string]string) error { return client.HSet(t.Context(), key, before).Err() },
+	} {
+		t.Log(name)
+		before := client.HGetAll(t.Context(), key).Val()
+		b.book(1).wantAfter(t, last)
+		last = a.book(1)
+		_, err := b.Book(t.Context(), shaper.Booking{}) // as a replica that waits does
+		testenv.Check(t, err)
+		testenv.Check(t, mishap(before))
+		next := b.book(1)
+		next.wantAfter(t, last)
+		last = next
+	}
+	testenv.Check(t, client.HSet(t.Context(), key, "version", "2").Err())
+	_, err := a.Book(t.Context(), shaper.Booking{Length: a.price})
+	testenv.WantError(t, err, "upgrade shaper")
+}
+
+func TestAReconnectIsFollowedByQuiet(t *testing.T) {
+	t.Parallel()
+	proxy := testenv.NewProxy(t, testenv.Redis(t))
+	r := newReplica(t, "1000/s", fmt.Sprintf("redis: '%s', name: %s", proxy.Address, testenv.Name()))
+	r.book(1)
+	proxy.Cut()
+	time.Sleep(50 * time.Millisecond) // so that the client finds out without an error
+	if cut := time.Now(); r.book(1).startsBy.Sub(cut) < 500*time.Millisecond {
+		t.Error("a booking that Redis has lost could still be running")
+	}
+}
+
+func TestTheLowerRateAndARestBindAll(t *testing.T) {
+	t.Parallel()
+	shared := fmt.Sprintf("redis: '%s', name: %s", testenv.Redis(t), testenv.Name())
+	slow, fast := newReplica(t, "100/s", shared), newReplica(t, "1000/s", shared)
+	slow.book(1)
+	if b := fast.book(100); b.endsAfter.Sub(b.startsBy) < 500*time.Millisecond {
+		t.Errorf("100 sends were booked for %v", b.endsAfter.Sub(b.startsBy))
+	}
+	fast.log.Await(t, "rate=100/s")
+	_, err := slow.Book(t.Context(), shaper.Booking{Rest: time.Hour})
+	testenv.Check(t, err)
+	if grant, err := fast.Book(t.Context(), shaper.Booking{Length: fast.price}); err != nil || !grant.Resting || grant.Length > 0 {
+		t.Errorf("%+v, %v", grant, err)
+	}
+}
