@@ -23,6 +23,7 @@ type Pipeline struct {
 	Log *Buffer
 	// Stop ends a running pipeline as SIGTERM would.
 	Stop func()
+	text string
 }
 
 // Open returns a pipeline that is not running, as the other commands use it.
@@ -37,7 +38,7 @@ func open(t testing.TB, text string) *Pipeline {
 	t.Helper()
 	c, err := config.Parse(filepath.Join(t.TempDir(), "shaper.yaml"), []byte(text))
 	Check(t, err)
-	p := &Pipeline{Log: NewLog(t)}
+	p := &Pipeline{Log: NewLog(t), text: text}
 	p.Worker, err = worker.New(c, slog.New(slog.NewTextHandler(p.Log, nil)))
 	Check(t, err)
 	return p
@@ -70,9 +71,10 @@ func RunError(t testing.TB, text string) error {
 // AwaitDeadLetters waits until exactly n are listed.
 func (p *Pipeline) AwaitDeadLetters(t testing.TB, n int) (letters []deadletter.Letter) {
 	t.Helper()
+	operator := Open(t, p.text) // a running worker's broker is not for others to use
 	Eventually(t, fmt.Sprint(n, " dead letters"), func() bool {
 		letters = nil
-		err := p.Broker.DeadLetters(t.Context(), func(l deadletter.Letter) error { letters = append(letters, l); return nil })
+		err := operator.Broker.DeadLetters(t.Context(), func(l deadletter.Letter) error { letters = append(letters, l); return nil })
 		return err == nil && len(letters) == n
 	})
 	return letters
