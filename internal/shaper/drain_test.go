@@ -224,7 +224,7 @@ func TestOnlyASetUpErrorEndsRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		misspelt := shaper.SetupError{Err: errors.New("no such topic")}
 		calls := 0
-		s := shaper.Shaper{Log: slog.New(slog.DiscardHandler), Source: sourceFunc(func(context.Context) (shaper.Term, error) {
+		s := shaper.Shaper{Stats: new(shaper.Stats), Log: slog.New(slog.DiscardHandler), Source: sourceFunc(func(context.Context) (shaper.Term, error) {
 			if calls++; calls < 100 {
 				return nil, errors.New("connection refused")
 			}

@@ -60,18 +60,17 @@ type Shaper struct {
 func (s *Shaper) Run(ctx context.Context) error {
 	s.Log = QuietLog(s.Log)
 	s.health = health{policy: s.Settings.Retry, log: s.Log}
-	started := false
 	for failures := 0; ctx.Err() == nil; {
 		term, err := s.Source.Next(ctx)
 		if err == nil {
-			started, failures = true, 0
+			failures = 0
 			s.Stats.Joined.Store(true)
 			err = s.serve(ctx, term)
 		}
 		if err == nil || ctx.Err() != nil {
 			continue
 		}
-		if _, isSetup := errors.AsType[SetupError](err); isSetup && !started {
+		if _, isSetup := errors.AsType[SetupError](err); isSetup && !s.Stats.Joined.Load() {
 			return err
 		}
 		s.Log.Warn("cannot read from the source; retrying", "error", err)

@@ -32,7 +32,7 @@ type Term interface {
 }
 
 // SetupError marks a source's error as one that waiting will not cure, such as
-// a misspelt topic. Before the first term it ends Run. Later it is retried,
+// a misspelt topic. Until Stats.Joined is set it ends Run. Later it is retried,
 // because a set-up that has worked may come back.
 type SetupError struct{ Err error }
 

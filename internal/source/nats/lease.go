@@ -85,6 +85,8 @@ func (b *Broker) acquireLease(ctx context.Context, source jetstream.StreamConfig
 		b.log.Info("standing by: another shaper may be reading", "stream", b.stream, "consumer", b.config.Durable)
 	}); errors.Is(err, shaper.ErrOtherPipeline) {
 		return nil, setupErrorf("consumer %q: %w; give this one its own source.nats.durable or, if they are the same, give both one name", b.config.Durable, err)
+	} else if errors.Is(err, nats.ErrNoResponders) {
+		return nil, errors.New("the lease has gone, as it does when the server restarts")
 	} else if err != nil {
 		return nil, fmt.Errorf("the lease in the key-value bucket %q: %w", leaseBucket, err)
 	}
