@@ -88,6 +88,8 @@ var realKafka = &service{name: "KAFKA", image: "apache/kafka:4.1.0", port: "9092
 				"KAFKA_ADVERTISED_LISTENERS":                     fmt.Sprintf("OUTSIDE://%s,INSIDE://localhost:9094", address),
 				"KAFKA_LISTENER_SECURITY_PROTOCOL_MAP":           "OUTSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT,INSIDE:PLAINTEXT",
 				"KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR":         "1",
+				"KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS":             "4",
+				"KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS":     "2",
 				"KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR": "1",
 				"KAFKA_TRANSACTION_STATE_LOG_MIN_ISR":            "1",
 				"KAFKA_LOG_CLEANER_BACKOFF_MS":                   "500",
@@ -110,10 +112,11 @@ func RestartKafka(t testing.TB) { realKafka.restart(t) }
 // NATS returns the URL of a JetStream server.
 func NATS(t testing.TB) string { return "nats://" + realNATS.start(t) }
 
-func databaseService(name, image, port string, env func(t testing.TB) map[string]string) *service {
+func databaseService(name, image, port string, env func(t testing.TB) map[string]string, args ...string) *service {
 	return &service{name: strings.ToUpper(name), image: image, port: port,
 		options: func(t testing.TB, _ string) []testcontainers.ContainerCustomizer {
-			return []testcontainers.ContainerCustomizer{testcontainers.WithEnv(env(t))} // NewDatabase waits for it
+			// NewDatabase waits for it.
+			return []testcontainers.ContainerCustomizer{testcontainers.WithEnv(env(t)), testcontainers.WithCmd(args...)}
 		}}
 }
 
@@ -121,12 +124,12 @@ func with(name string) func(testing.TB) map[string]string {
 	return func(testing.TB) map[string]string { return map[string]string{name: databasePassword} }
 }
 
-var realPostgres = databaseService("postgres", "postgres:17", "5432/tcp", with("POSTGRES_PASSWORD"))
+var realPostgres = databaseService("postgres", "postgres:17", "5432/tcp", with("POSTGRES_PASSWORD"), "-N", "300")
 
 var realDatabases = map[string]*service{
 	"postgres": realPostgres,
-	"mysql":    databaseService("mysql", "mysql:9", "3306/tcp", with("MYSQL_ROOT_PASSWORD")),
-	"mariadb":  databaseService("mariadb", "mariadb:11", "3306/tcp", with("MARIADB_ROOT_PASSWORD")),
+	"mysql":    databaseService("mysql", "mysql:9", "3306/tcp", with("MYSQL_ROOT_PASSWORD"), "--max-connections=500"),
+	"mariadb":  databaseService("mariadb", "mariadb:11", "3306/tcp", with("MARIADB_ROOT_PASSWORD"), "--max-connections=500"),
 	"pgbouncer": databaseService("pgbouncer", "edoburu/pgbouncer:latest", "5432/tcp", func(t testing.TB) map[string]string {
 		if realPostgres.start(t); realPostgres.container == nil {
 			t.Fatal("with SHAPER_TEST_POSTGRES, set SHAPER_TEST_PGBOUNCER too")
@@ -135,6 +138,7 @@ var realDatabases = map[string]*service{
 		Check(t, err)
 		return map[string]string{
 			"DB_HOST": host, "DB_USER": "postgres", "DB_PASSWORD": databasePassword, "AUTH_TYPE": "scram-sha-256", "POOL_MODE": "transaction",
+			"DEFAULT_POOL_SIZE": "3", // fewer than shaper's connections, so that they share sessions
 		}
 	}),
 }
