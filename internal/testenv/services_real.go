@@ -75,6 +75,12 @@ func (s *service) restart(t testing.TB) {
 	}
 }
 
+// listening waits for a port inside the container, as Docker's proxy accepts connections before the server does.
+func listening(port string) testcontainers.ContainerCustomizer {
+	const limit = 3 * time.Minute
+	return testcontainers.WithWaitStrategyAndDeadline(limit, wait.ForListeningPort(port).WithStartupTimeout(limit))
+}
+
 var realKafka = &service{name: "KAFKA", image: "apache/kafka:4.1.0", port: "9092/tcp",
 	options: func(_ testing.TB, address string) []testcontainers.ContainerCustomizer {
 		return []testcontainers.ContainerCustomizer{
@@ -94,7 +100,7 @@ var realKafka = &service{name: "KAFKA", image: "apache/kafka:4.1.0", port: "9092
 				"KAFKA_TRANSACTION_STATE_LOG_MIN_ISR":            "1",
 				"KAFKA_LOG_CLEANER_BACKOFF_MS":                   "500",
 			}),
-			testcontainers.WithWaitStrategyAndDeadline(3*time.Minute, wait.ForListeningPort("9092/tcp").WithStartupTimeout(3*time.Minute)),
+			listening("9092/tcp"),
 		}
 	}}
 
@@ -115,8 +121,7 @@ func NATS(t testing.TB) string { return "nats://" + realNATS.start(t) }
 func databaseService(name, image, port string, env func(t testing.TB) map[string]string, args ...string) *service {
 	return &service{name: strings.ToUpper(name), image: image, port: port,
 		options: func(t testing.TB, _ string) []testcontainers.ContainerCustomizer {
-			// NewDatabase waits for it.
-			return []testcontainers.ContainerCustomizer{testcontainers.WithEnv(env(t)), testcontainers.WithCmd(args...)}
+			return []testcontainers.ContainerCustomizer{testcontainers.WithEnv(env(t)), testcontainers.WithCmd(args...), listening(port)}
 		}}
 }
 
