@@ -1,0 +1,22 @@
+# The pipeline of docker-compose.yml: two active replicas under one limit.
+source:
+  kafka:
+    brokers: ["kafka:9094"]
+    topics: [orders]
+limit:
+  rate: ${RATE:-100/s}
+  shared:                        # without it, one replica works and the other stands by
+    redis: redis://redis:6379
+    name: orders-db
+sink:
+  sql:
+    dsn: postgres://postgres@postgres/shop
+    password: ${DATABASE_PASSWORD}
+    table: orders
+    columns:
+      id: json.id
+      total: json.total
+    key: [id]
+    on_conflict: update          # another burst has the same ids
+admin:
+  listen: 0.0.0.0:9797
