@@ -61,6 +61,7 @@ func describe(out io.Writer, c *config.Config) {
 	if s.Requests.Count > 0 {
 		fmt.Fprintf(out, "  requests at most %s\n", s.Requests)
 	}
+	describeShapes(out, c)
 	if latency := perCall * float64(s.MaxInFlight); latency < time.Minute.Seconds() {
 		fmt.Fprintf(out, "  senders  %d, enough while the sink answers within %v\n", s.MaxInFlight, roughly(time.Duration(latency*float64(time.Second))))
 	}
@@ -76,6 +77,29 @@ func describe(out io.Writer, c *config.Config) {
 		fmt.Fprintf(out, "  order    kept by %s\n", strings.Trim(fmt.Sprint(keys), "[]"))
 	} else {
 		fmt.Fprintln(out, "  order    not kept; set order.key if it matters")
+	}
+}
+
+func describeShapes(out io.Writer, c *config.Config) {
+	limit := c.Limit
+	if limit.Bytes.Count > 0 {
+		fmt.Fprintf(out, "  bytes    at most %s in any %v\n", humanize.Bytes(uint64(limit.Bytes.Count)), limit.Bytes.Period)
+	}
+	if limit.Burst > 1 {
+		fmt.Fprintf(out, "  burst    up to %d at once, after idling\n", limit.Burst)
+	}
+	if q := limit.Quota; q.Count > 0 {
+		fmt.Fprintf(out, "  quota    %s in each %s, in %s\n", humanize.Comma(int64(q.Count)), q.Unit, limit.TimeZone.Location)
+	}
+	if len(limit.Schedule) > 0 {
+		rate, _ := c.Settings().Timetable.At(time.Now(), limit.Rate)
+		fmt.Fprintf(out, "  schedule gives %s at this moment\n", rate)
+	}
+	if tenants := limit.PerKey; tenants != nil {
+		fmt.Fprintf(out, "  tenants  %s for each %s, with %d overrides\n", tenants.Rate, tenants.Key, len(tenants.Overrides))
+	}
+	if c.Bucket.WhenFull != "wait" {
+		fmt.Fprintf(out, "  overflow %s for all of a backlog that does not fit in the bucket\n", c.Bucket.WhenFull)
 	}
 }
 

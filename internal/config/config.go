@@ -21,8 +21,9 @@ import (
 type Config struct {
 	Name       string     `key:"name" doc:"What makes processes replicas of one pipeline. One refuses to run beside a differently named one on the same group or consumer. By default it is the sink's address, so set it before a rollout changes that."`
 	Source     Source     `key:"source" required:"true" doc:"Where messages come from: exactly one of 'kafka' and 'nats'."`
-	Limit      Limit      `key:"limit" required:"true" doc:"What the sink may be asked to take."`
+	Limit      Limit      `key:"limit" required:"true" doc:"What the sink may be asked to take. See [Choosing a shape](shapes.md)."`
 	Bucket     Bucket     `key:"bucket" doc:"Messages held in memory. When it is full, fetching stops and the broker keeps the backlog."`
+	Lanes      []Lane     `key:"lanes" doc:"A list of classes of messages, each with a bucket of its own. See [Choosing a shape](shapes.md#priority)."`
 	Batch      Batch      `key:"batch" doc:"Several messages in one request or statement. See [Batches](batches.md)."`
 	Order      Order      `key:"order" doc:"Messages with the same ordering key, from the same topic or stream, are delivered one at a time, in order."`
 	Sink       Sink       `key:"sink" required:"true" doc:"Where messages go: exactly one of 'http' and 'sql'."`
@@ -37,14 +38,24 @@ type Limit struct {
 	Rate        pace.Rate     `key:"rate" required:"true" example:"100/s" doc:"The most sends in any period, evenly spaced: '100/s', '0.5/s', '600/min', '10/500ms', '1000/h'. Retries count."`
 	Requests    pace.Rate     `key:"requests" doc:"The most requests or statements in any period, where 'rate' counts the messages in them."`
 	MaxInFlight int           `key:"max_in_flight" min:"1" max:"10000" doc:"The most requests or connections in use at once. By default 64 for HTTP and 8 for SQL. SQLite always has 1."`
+	Bytes       ByteRate      `key:"bytes" doc:"The most bytes of values in any period, such as '5MB/s'. A window may hold one message more."`
+	Burst       int           `key:"burst" default:"1" min:"1" max:"1000000" doc:"Lets idle time earn up to this many immediate sends. A window may then hold that many more than the rate."`
+	Quota       Quota         `key:"quota" doc:"The most sends in each calendar minute, hour, day or month, such as '100000/day', on top of the rate."`
+	Schedule    []Period      `key:"schedule" doc:"A list of other rates for times of the week. The first that applies wins, and 'rate' holds at all other times."`
+	TimeZone    TimeZone      `key:"time_zone" default:"UTC" doc:"The zone of 'quota' and 'schedule', such as 'Europe/Paris'."`
+	Adaptive    *Adaptive     `key:"adaptive" doc:"'true', or these keys, to go below the rate while the sink is overloaded."`
+	PerKey      *PerKey       `key:"per_key" doc:"A limit for each tenant, under the overall rate, with fair turns."`
 	Shared      *Shared       `key:"shared" doc:"Keep all replicas active, on one schedule in Redis or Valkey. See [Replicas](replicas.md)."`
 	Margin      time.Duration `key:"margin" default:"0s" min:"0s" max:"1h" doc:"Added to the period, for a sink that counts strictly over a network whose delay varies."`
 }
 
 // Bucket is the bucket section.
 type Bucket struct {
-	Capacity int   `key:"capacity" min:"1" max:"1000000" doc:"The most messages held. By default 3 s of the rate, at most 10,000 and at least twice 'max_in_flight' or 'batch.size'."`
-	MaxBytes Bytes `key:"max_bytes" default:"16MiB" min:"1B" doc:"The byte budget for keys, values and headers. The last message in may exceed it, so one of any size gets through."`
+	Capacity int           `key:"capacity" min:"1" max:"1000000" doc:"The most messages held. By default 3 s of the rate, at most 10,000 and at least twice 'max_in_flight' or 'batch.size'."`
+	MaxBytes Bytes         `key:"max_bytes" default:"16MiB" min:"1B" doc:"The byte budget for keys, values and headers. The last message in may exceed it, so one of any size gets through."`
+	WhenFull string        `key:"when_full" default:"wait" oneof:"wait drop dead_letter" doc:"What becomes of a message that does not fit. 'wait' leaves it with the broker."`
+	MaxAge   time.Duration `key:"max_age" min:"1ms" doc:"A message older than this, by its broker's timestamp, is not sent."`
+	WhenOld  string        `key:"when_old" oneof:"drop dead_letter" doc:"What becomes of it. By default 'drop' if 'when_full' is, and otherwise 'dead_letter'."`
 }
 
 // Order is the order section.
@@ -83,10 +94,11 @@ type Log struct {
 func (c *Config) check(p *problems) {
 	c.Sink.checkWith(c, p)
 	if c.Bucket.Capacity == 0 {
-		threeSeconds := int(min(math.Ceil(3*c.Limit.Rate.PerSecond()), 10_000))
-		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight, 2*c.prepaidSize())
+		threeSeconds := int(min(math.Ceil(3*c.Limit.highest()), 10_000))
+		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight, 2*c.prepaidSize(), c.Limit.Burst)
 	}
 	c.Source.checkWith(c, p)
+	c.checkShapes(p)
 	if n := c.Source.NATS; n != nil && n.Embedded == nil && c.Limit.Shared != nil && len(c.Order.Keys()) > 0 {
 		p.add("limit.shared", "NATS hands the messages of one key to any active replica, so the order of %s cannot be kept; "+
 			"remove limit.shared to have one active replica, or set order.key: none", c.Order.Keys()[0])
@@ -130,7 +142,7 @@ func (r *Retry) check(p *problems) {
 // Settings returns what the core needs to know.
 func (c *Config) Settings() shaper.Settings {
 	batching, requests := c.batching()
-	return shaper.Settings{
+	s := shaper.Settings{
 		Rate:              c.Limit.Rate,
 		Requests:          requests,
 		Margin:            c.Limit.Margin,
@@ -143,6 +155,8 @@ func (c *Config) Settings() shaper.Settings {
 		Retry:             shaper.RetryPolicy(c.Retry),
 		Grace:             min(c.Sink.timeout()+time.Second, maxGrace),
 	}
+	c.addShapes(&s)
+	return s
 }
 
 func (c *Config) orderKey() func(*shaper.Message) []byte {

@@ -37,7 +37,7 @@ func parse(t *testing.T, text string) *Config {
 func TestDefaults(t *testing.T) {
 	c := parse(t, minimal)
 	got := fmt.Sprint(c.Source.Kafka.Group, c.Limit.MaxInFlight, c.Bucket, c.Order.Key.Selector, c.Sink.HTTP.Timeout, c.Retry)
-	if want := "shaper64 {300 16777216} key 10s {8 200ms 30s 15m0s 100}"; got != want {
+	if want := "shaper64 {300 16777216 wait 0s dead_letter} key 10s {8 200ms 30s 15m0s 100}"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	for rate, want := range map[string]int{"1/h": 128, "1000/s": 3000, "1000000/s": 10_000} {
@@ -75,6 +75,21 @@ func TestDefaultsForSQL(t *testing.T) {
 	upsert := settings("rate: 1/s", "table: t, key: [a, b], on_conflict: update")
 	if key := upsert.OrderKey(&shaper.Message{Value: []byte(`{"a": 1, "B": "x", "c": 2}`)}); string(key) != "1x" || !upsert.OrderAcrossTopics {
 		t.Errorf("an upsert is ordered by %q", key)
+	}
+}
+
+func TestShapes(t *testing.T) {
+	c := parse(t, strings.Replace(minimal, "100/s", `100/s
+  bytes: 1.5 MiB / s
+  quota: 100000 / Day
+  time_zone: Asia/Tokyo
+  adaptive: true
+  schedule: [{days: [Fri-mon, wednesday], from: "9:30", to: "24:00", rate: 1/s}]
+  per_key: {key: key, rate: 2/s, overrides: {Big.Co: 3/s, big.co: 4/s}}`, 1))
+	s := c.Settings()
+	got := fmt.Sprint(s.Bytes, c.Limit.Quota, s.Adaptive.Floor, s.Timetable, s.Tenants.Overrides)
+	if want := "1572864/s {100000 day} 1/s {[{[true true false true false true true] 9h30m0s 24h0m0s 1/s}] Asia/Tokyo} map[Big.Co:3/s big.co:4/s]"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
 
@@ -177,6 +192,18 @@ func TestProblems(t *testing.T) {
 		edit("100/s", "100/s\n  shared: {redis: 'http://h', name: x}"): "not a Redis URL",
 		edit("100/s", "100/s\n  shared: {redis: 'a:1, b:2', name: x}"): "several servers",
 		strings.Replace(nats("url: h, stream: S"), "1/s", "1/s, shared: {redis: h, name: x}", 1) + "order: {key: json.id}": "the order of json.id cannot be kept",
+		edit("100/s", "100/s\n  bytes: 5/s"):                                                                 "not a bandwidth",
+		edit("100/s", "100/s\n  quota: 5/week"):                                                              "not a quota",
+		edit("100/s", "100/s\n  adaptive: {floor: 200/s}"):                                                   "is above the rate",
+		edit("100/s", "100/s\n  schedule:\n  - {from: '9', to: '17:00', rate: 1/s}"):                         ":8: limit.schedule.1.from: not a time of day",
+		edit("100/s", "100/s\n  schedule: [{days: [mon-fry], rate: 1/s}]"):                                   "not a day",
+		edit("100/s", "100/s\n  shared: {redis: h, name: x}\n  per_key: {key: key, rate: 1/s}"):              "each replica would",
+		edit("100/s", "100/s\n  shared: {redis: h, name: x}\n  burst: 5\n  bytes: 1kB/s"):                    "one timeline",
+		edit("100/s", "100/s\n  per_key: {key: key, rate: 1/s, divert: true}") + "bucket: {when_full: drop}": "would be refused",
+		minimal + "bucket: {when_old: drop}":                                                                 "needs bucket.max_age",
+		minimal + "lanes: [{name: a, from: [other]}]":                                                        `"orders" is in no lane`,
+		minimal + "lanes: [{name: a, from: orders, weight: 2}, {name: b, from: orders}]":                     "give every lane a weight, or none",
+		nats("url: h, stream: S") + "lanes: [{name: a, from: x.*}, {name: b, from: '*.y'}]":                  `"*.y" overlaps`,
 		nats("url: h"):                               "needs stream or subjects",
 		nats("url: h, core: true, stream: S"):        "is for JetStream",
 		nats("url: h, stream: S, username: u"):       "needs password",

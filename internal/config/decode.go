@@ -18,6 +18,8 @@ import (
 // at a bad value, and keeps no lines for the checks that come after it.
 type decoder struct{ dir string }
 
+const maxSections = 64
+
 // checker is a section with rules that span its keys.
 type checker interface{ check(*problems) }
 
@@ -25,12 +27,12 @@ type checker interface{ check(*problems) }
 func (d decoder) section(node *yaml.Node, out reflect.Value, p *problems) {
 	fields := keyFields(out.Type())
 	given := map[string]entry{}
-	entries, ok := mapping(node, p)
+	entries, ok := mapping(node, foldKey, p)
 	if !ok {
 		return
 	}
 	for _, e := range entries {
-		name := strings.ReplaceAll(strings.ToLower(e.name), "-", "_")
+		name := foldKey(e.name)
 		if slices.ContainsFunc(fields, func(f reflect.StructField) bool { return f.Tag.Get("key") == name }) {
 			given[name] = e
 		} else {
@@ -73,13 +75,19 @@ func (d decoder) value(node *yaml.Node, tag reflect.StructTag, out reflect.Value
 	case t.Kind() == reflect.Pointer:
 		d.optionalSection(node, out, p)
 	case t.Kind() == reflect.Map:
-		entries, _ := mapping(node, p)
+		fold := strings.ToLower
+		if tag.Get("exact") != "" {
+			fold = strings.TrimSpace
+		}
+		entries, _ := mapping(node, fold, p)
 		out.Set(reflect.MakeMap(t))
 		for _, e := range entries {
 			element := reflect.New(t.Elem()).Elem()
 			d.field(e, `required:"true"`, element, p.within(e.name))
 			out.SetMapIndex(reflect.ValueOf(e.name), element)
 		}
+	case t.Kind() == reflect.Slice && isSection(t.Elem()):
+		d.sections(node, out, p)
 	case t.Kind() == reflect.Slice:
 		d.list(node, out, p)
 	default:
@@ -108,6 +116,20 @@ func (d decoder) optionalSection(node *yaml.Node, out reflect.Value, p *problems
 	}
 	out.Set(reflect.New(out.Type().Elem()))
 	d.section(node, out.Elem(), p)
+}
+
+// sections fills a list of sections, whose keys are numbered from 1.
+func (d decoder) sections(node *yaml.Node, out reflect.Value, p *problems) {
+	if node.Kind != yaml.SequenceNode || len(node.Content) > maxSections {
+		p.addAt(node.Line, "", "expected a list of at most %d, each starting with a dash", maxSections)
+		return
+	}
+	out.Set(reflect.MakeSlice(out.Type(), len(node.Content), len(node.Content)))
+	for i, item := range node.Content {
+		inner := p.within(strconv.Itoa(i + 1))
+		p.lines[inner.section] = item.Line
+		d.section(unalias(item), out.Index(i), inner)
+	}
 }
 
 // list also takes items separated by commas, the form that a variable can hold.

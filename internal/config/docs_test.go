@@ -25,7 +25,7 @@ func TestTheReferenceMatchesTheCode(t *testing.T) {
 	prose, got, _ := strings.Cut(strings.ReplaceAll(string(text), "\r\n", "\n"), marker)
 	var want strings.Builder
 	for _, f := range keyFields(reflect.TypeFor[Config]()) {
-		describeSection(t, &want, f.Tag.Get("key"), docOf(t, f), f.Type)
+		describeSection(t, &want, f.Tag.Get("key"), docOf(t, f), innerType(f.Type))
 	}
 	describeSection(t, &want, "tls", "The keys of any `tls` section.", reflect.TypeFor[TLS]())
 	if *update {
@@ -36,6 +36,13 @@ func TestTheReferenceMatchesTheCode(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func innerType(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
+		return t.Elem()
+	}
+	return t
 }
 
 func docOf(t *testing.T, f reflect.StructField) string {
@@ -52,10 +59,7 @@ func describeSection(t *testing.T, out *strings.Builder, path, doc string, secti
 		return
 	}
 	for _, f := range keyFields(section) {
-		key, doc, inner := f.Tag.Get("key"), docOf(t, f), f.Type
-		if inner.Kind() == reflect.Pointer {
-			inner = inner.Elem()
-		}
+		key, doc, inner := f.Tag.Get("key"), docOf(t, f), innerType(f.Type)
 		if isSection(inner) && key != "tls" {
 			describeSection(t, &below, path+"."+key, doc, inner)
 			continue

@@ -14,7 +14,8 @@ type entry struct {
 }
 
 // mapping returns a node's entries, and reports whether it is a mapping at all.
-func mapping(node *yaml.Node, p *problems) ([]entry, bool) {
+// Keys that fold alike are duplicates.
+func mapping(node *yaml.Node, fold func(string) string, p *problems) ([]entry, bool) {
 	if isNull(node) {
 		return nil, true
 	}
@@ -27,7 +28,7 @@ func mapping(node *yaml.Node, p *problems) ([]entry, bool) {
 	for i := 0; i+1 < len(node.Content); i += 2 {
 		key := node.Content[i]
 		e := entry{strings.TrimSpace(key.Value), key.Line, unalias(node.Content[i+1])}
-		folded := strings.ReplaceAll(strings.ToLower(e.name), "-", "_")
+		folded := fold(e.name)
 		switch {
 		case key.Tag == "!!merge":
 			p.addAt(e.line, "", "merge keys (<<) are not supported; write the keys out")
@@ -40,6 +41,9 @@ func mapping(node *yaml.Node, p *problems) ([]entry, bool) {
 	}
 	return entries, true
 }
+
+// foldKey gives the spelling by which a section's key is known.
+func foldKey(name string) string { return strings.ReplaceAll(strings.ToLower(name), "-", "_") }
 
 func unalias(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {

@@ -86,9 +86,14 @@ func (s *Source) checkWith(c *Config, p *problems) {
 			}
 		}
 	} else if s.NATS != nil {
+		if s.NATS.Embedded != nil && len(s.NATS.Subjects) == 0 { // so that its stream captures them
+			for _, lane := range c.Lanes {
+				s.NATS.Subjects = append(s.NATS.Subjects, lane.From...)
+			}
+		}
 		p.refuse("dead_letter.topic", "is for Kafka; with NATS, use dead_letter.stream")
 		if key := c.Order.Key.Selector; key != nil && key.Kind == selector.Key {
-			p.add("order.key", "NATS messages have no key; use topic (the subject), header.NAME or json.PATH")
+			p.add("order.key", noKeyOnNATS)
 		}
 		if dead.Stream != "" && !natsName.MatchString(dead.Stream) {
 			p.add("dead_letter.stream", natsNameRule)
@@ -109,6 +114,8 @@ var (
 
 const (
 	kafkaNameRule = "a topic name has only letters, digits, dots, underscores and hyphens"
+	subjectRule   = "%q is not a subject; write words joined by dots, such as orders.* or orders.>"
+	noKeyOnNATS   = "NATS messages have no key; use topic (the subject), header.NAME or json.PATH"
 	natsNameRule  = `the name must not contain a space or any of . * > / \`
 )
 
@@ -131,7 +138,7 @@ func (n *NATS) check(p *problems) {
 	n.Subjects = distinct(n.Subjects)
 	for _, subject := range n.Subjects {
 		if !natsSubject.MatchString(subject) {
-			p.add("subjects", "%q is not a subject; write words joined by dots, such as orders.* or orders.>", subject)
+			p.add("subjects", subjectRule, subject)
 		}
 	}
 	for _, url := range n.URL {

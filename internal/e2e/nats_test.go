@@ -296,7 +296,7 @@ func newCredentials(t *testing.T, user string, seed []byte) (string, func(*serve
 // The permissions are those of docs/brokers.md.
 func TestNATSPermissions(t *testing.T) {
 	t.Parallel()
-	publish := []string{"$JS.API.>", "$JS.ACK.>", "$KV.shaper-lease.>", "$KV.shaper-state.>", "_SHAPER.dlq.>"}
+	publish := []string{"$JS.API.>", "$JS.ACK.>", "$KV.shaper-lease.>", "$KV.shaper-state.>", "_SHAPER.>"}
 	only := func(publish []string) *server.Permissions {
 		return &server.Permissions{Publish: &server.SubjectPermission{Allow: publish}, Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX.>"}}}
 	}

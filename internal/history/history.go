@@ -19,13 +19,16 @@ type Attempt struct {
 	At time.Time
 	// Delivered means that the sink accepted it.
 	Delivered bool
+	// Bytes is the size of its value, and Group its tenant or lane.
+	Bytes int
+	Group string
 }
 
 // History is safe for concurrent use. The zero History is empty.
 type History struct {
 	mu       sync.Mutex
 	messages []message
-	times    []time.Time
+	attempts []Attempt
 	settled  int
 	repeats  int
 	newest   map[string]int // per key, the highest message delivered
@@ -55,7 +58,7 @@ func (h *History) Produce(key string) int {
 func (h *History) Attempt(a Attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.times = append(h.times, a.At)
+	h.attempts = append(h.attempts, a)
 	if !a.Delivered {
 		return
 	}
@@ -108,14 +111,29 @@ type Counts struct {
 func (h *History) Counts() Counts {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return Counts{Produced: len(h.messages), Attempts: len(h.times), Settled: h.settled, Repeats: h.repeats}
+	return Counts{Produced: len(h.messages), Attempts: len(h.attempts), Settled: h.settled, Repeats: h.repeats}
 }
 
 // Times returns when the attempts passed the gate, in order.
-func (h *History) Times() []time.Time {
+func (h *History) Times() []time.Time { return timesOf(h.sorted()) }
+
+// TimesOf is Times for one group.
+func (h *History) TimesOf(group string) []time.Time {
+	return timesOf(slices.DeleteFunc(h.sorted(), func(a Attempt) bool { return a.Group != group }))
+}
+
+func (h *History) sorted() []Attempt {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.SortedFunc(slices.Values(h.times), time.Time.Compare)
+	return slices.SortedStableFunc(slices.Values(h.attempts), func(a, b Attempt) int { return a.At.Compare(b.At) })
+}
+
+func timesOf(attempts []Attempt) []time.Time {
+	times := make([]time.Time, len(attempts))
+	for i, a := range attempts {
+		times[i] = a.At
+	}
+	return times
 }
 
 // Promises is what a history must keep to.
@@ -125,11 +143,24 @@ type Promises struct {
 	Period time.Duration
 	// The allowances are zero unless a scenario has a reason for more.
 	Repeats, DeadLetters, OutOfOrder int
+	// Dropped messages may be acknowledged, and lost, without being confirmed.
+	Dropped int
+
+	// The rest is optional. No Period holds more than Bytes and one message, or
+	// more attempts of a group than PerGroup says.
+	Bytes    int
+	PerGroup map[string]int
+	// No QuotaWindow of the clock holds more than Quota attempts.
+	Quota       int
+	QuotaWindow time.Duration
 }
 
 // The kinds of violation that Check reports.
 var (
 	ErrRate        = errors.New("above the rate")
+	ErrBytes       = errors.New("above the bandwidth")
+	ErrGroup       = errors.New("above a group's rate")
+	ErrQuota       = errors.New("above the quota")
 	ErrLost        = errors.New("lost")
 	ErrEarlyAck    = errors.New("acknowledged before it was confirmed")
 	ErrOrder       = errors.New("out of order")
@@ -139,10 +170,7 @@ var (
 
 // Check judges a finished history and returns every kind of violation in it.
 func (h *History) Check(p Promises) error {
-	var errs []error
-	if most, from := Busiest(h.Times(), p.Period); most > p.Count {
-		errs = append(errs, fmt.Errorf("%w: %d attempts in the %v from %v, limit %d", ErrRate, most, p.Period, from, p.Count))
-	}
+	errs := h.checkBounds(p)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var lost, dead []int
@@ -158,32 +186,12 @@ func (h *History) Check(p Promises) error {
 			errs = append(errs, fmt.Errorf("%w: %d messages, starting with %v", kind, len(messages), messages[:min(5, len(messages))]))
 		}
 	}
-	report(ErrLost, lost, 0)
-	report(ErrEarlyAck, h.earlyAcks, 0)
+	report(ErrLost, lost, p.Dropped)
+	report(ErrEarlyAck, h.earlyAcks, p.Dropped)
 	report(ErrOrder, h.outOfOrder, p.OutOfOrder)
 	report(ErrDeadLetters, dead, p.DeadLetters)
 	if h.repeats > p.Repeats {
 		errs = append(errs, fmt.Errorf("%w: %d deliveries, allowed %d", ErrRepeats, h.repeats, p.Repeats))
 	}
 	return errors.Join(errs...)
-}
-
-// Busiest returns the most of the sorted times that fall in any half-open
-// window of that length, and where that window starts.
-func Busiest(times []time.Time, window time.Duration) (most int, from time.Time) {
-	first := 0
-	for last, t := range times {
-		for t.Sub(times[first]) >= window {
-			first++
-		}
-		if n := last - first + 1; n > most {
-			most, from = n, times[first]
-		}
-	}
-	return most, from
-}
-
-// PerSecond returns the average rate from the first of the sorted times to the last.
-func PerSecond(times []time.Time) float64 {
-	return float64(len(times)-1) / times[len(times)-1].Sub(times[0]).Seconds()
 }

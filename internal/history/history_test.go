@@ -75,3 +75,25 @@ func TestCheckNamesEachFault(t *testing.T) {
 		})
 	}
 }
+
+func TestCheckKnowsEachBound(t *testing.T) {
+	h := new(history.History)
+	for i, bytes := range []int{10, 500, 10, 10} {
+		h.Attempt(history.Attempt{Message: h.Produce(""), At: time.UnixMilli(int64(400 * i)), Delivered: true, Bytes: bytes, Group: "a"})
+	}
+	for kind, promises := range map[error]func(slack int) history.Promises{
+		history.ErrBytes: func(slack int) history.Promises { return history.Promises{Bytes: 19 + slack} },
+		history.ErrGroup: func(slack int) history.Promises {
+			return history.Promises{PerGroup: map[string]int{"a": 2 + slack, "b": 0}}
+		},
+		history.ErrQuota: func(slack int) history.Promises { return history.Promises{Quota: 3 + slack, QuotaWindow: time.Minute} },
+	} {
+		for slack := range 2 {
+			p := promises(slack)
+			p.Count, p.Period = 3, time.Second
+			if err := h.Check(p); errors.Is(err, kind) != (slack == 0) {
+				t.Errorf("%q with %d to spare: %v", kind, slack, err)
+			}
+		}
+	}
+}

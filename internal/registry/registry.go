@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/twmb/avro"
@@ -33,12 +34,14 @@ const (
 	unusableFor  = 10 * time.Second
 )
 
-// Registry decodes messages. It is not safe for concurrent use.
+// Registry decodes messages.
 type Registry struct {
 	config    *config.SchemaRegistry
 	transport *http.Transport
 	log       *slog.Logger
-	schemas   map[uint32]schema
+
+	mu      sync.Mutex // not held during a look-up, or one lane would wait for another
+	schemas map[uint32]schema
 }
 
 // schema is what we know of an id.
@@ -114,7 +117,10 @@ func (r *Registry) decode(ctx context.Context, data []byte) ([]byte, error) {
 }
 
 func (r *Registry) schemaFor(ctx context.Context, id uint32) schema {
-	if s, ok := r.schemas[id]; ok && (s.unusable == nil || time.Since(s.lookedUp) < unusableFor) {
+	r.mu.Lock()
+	s, ok := r.schemas[id]
+	r.mu.Unlock()
+	if ok && (s.unusable == nil || time.Since(s.lookedUp) < unusableFor) {
 		return s
 	}
 	for failures, waited := 1, false; ctx.Err() == nil; failures++ {
@@ -127,6 +133,8 @@ func (r *Registry) schemaFor(ctx context.Context, id uint32) schema {
 			if err != nil {
 				s.unusable = err
 			}
+			r.mu.Lock()
+			defer r.mu.Unlock()
 			if len(r.schemas) == maxCached {
 				clear(r.schemas)
 			}

@@ -11,6 +11,7 @@ local longest = tonumber(ARGV[7])   -- the most that one booking can be
 local quiet = tonumber(ARGV[8])     -- above 0 if bookings may have been lost in a failover
 local seen = tonumber(ARGV[9])      -- the end of the schedule as the caller last saw it
 local rest = tonumber(ARGV[10])     -- what the sink has asked for
+local credit = tonumber(ARGV[11])   -- how much unused time may be made good, for a burst
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -39,7 +40,7 @@ if stored[5] and tonumber(stored[5]) > price and tonumber(stored[6]) > now then
   price, price_until, rate = tonumber(stored[5]), tonumber(stored[6]), stored[7]
 end
 
-local start = math.max(free, rest_until, now)
+local start = math.max(free, rest_until, now - credit)
 local granted = messages > 0 and start - now <= lead and rest_until <= now
 if granted then
   last = math.ceil(messages * price / 1000)

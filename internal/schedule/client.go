@@ -55,7 +55,7 @@ func (r *Redis) explain(err error) error {
 		"MOVED":     "; set limit.shared.cluster: true",
 		"NOAUTH":    "; set limit.shared.password",
 		"WRONGPASS": "; check limit.shared.username and password",
-		"NOPERM":    "; allow EVAL, EVALSHA, TIME, HMGET and HSET on the key " + r.key(),
+		"NOPERM":    "; allow EVAL, EVALSHA, TIME, HMGET and HSET on the keys shaper:*",
 	} {
 		if strings.HasPrefix(err.Error(), prefix) {
 			fix = advice

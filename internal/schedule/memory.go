@@ -1,5 +1,5 @@
 // Package schedule has the timelines that outlive a process: the memory of the
-// last send at a slow rate, and the schedule that replicas share in Redis.
+// last send at a slow rate, the schedule that replicas share in Redis, and quotas.
 package schedule
 
 import (
@@ -18,16 +18,17 @@ const (
 	// WorthRemembering is the price from which owing one at each start would hurt.
 	WorthRemembering = 1500 * time.Millisecond
 	// sendWithin is how soon after being noted a send must go.
-	sendWithin   = time.Second
-	storeTimeout = 5 * time.Second
-	stateVersion = 1
+	sendWithin    = time.Second
+	storeTimeout  = 5 * time.Second
+	stateVersion  = 1
+	lastSendState = "last-send"
 )
 
-// Store keeps a few hundred bytes for a pipeline.
+// Store keeps named states of a few hundred bytes for a pipeline.
 type Store interface {
 	// LoadState returns nil if nothing has been saved.
-	LoadState(ctx context.Context) ([]byte, error)
-	SaveState(ctx context.Context, state []byte) error
+	LoadState(ctx context.Context, name string) ([]byte, error)
+	SaveState(ctx context.Context, name string, state []byte) error
 }
 
 // state is the stored form. It says that the last call went by a time, and its price.
@@ -71,7 +72,7 @@ func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant
 	}
 	saved, err := json.Marshal(state{stateVersion, m.process, now.Add(sendWithin).UTC(), booking.Length})
 	if err == nil {
-		err = m.store.SaveState(ctx, saved)
+		err = m.store.SaveState(ctx, lastSendState, saved)
 	}
 	if err != nil {
 		return shaper.Grant{}, fmt.Errorf("noting the time of this send: %w", err)
@@ -81,7 +82,7 @@ func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant
 
 // recall looks for a send by another process. Our own are the gate's business.
 func (m *Memory) recall(ctx context.Context) error {
-	stored, err := m.store.LoadState(ctx)
+	stored, err := m.store.LoadState(ctx, lastSendState)
 	if err != nil || stored == nil {
 		return err
 	}

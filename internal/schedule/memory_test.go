@@ -17,9 +17,9 @@ type store struct {
 	err   error
 }
 
-func (s *store) LoadState(context.Context) ([]byte, error) { return s.state, nil }
+func (s *store) LoadState(context.Context, string) ([]byte, error) { return s.state, nil }
 
-func (s *store) SaveState(_ context.Context, state []byte) error {
+func (s *store) SaveState(_ context.Context, _ string, state []byte) error {
 	if s.err == nil {
 		s.state = state
 	}

@@ -46,6 +46,7 @@ var bookScript = redis.NewScript(bookSource)
 // shows. With prices that allow for s, the bound is then that of one process.
 type Redis struct {
 	client   redis.UniversalClient
+	counting redis.UniversalClient // apart, so that its connections are not taken for reconnects
 	config   *config.Shared
 	settings shaper.Settings
 	log      *slog.Logger
@@ -62,11 +63,12 @@ type Redis struct {
 func NewRedis(c *config.Shared, settings shaper.Settings, log *slog.Logger) *Redis {
 	r := &Redis{config: c, settings: settings, log: shaper.QuietLog(log)}
 	r.client = newClient(c, func() { r.connects.Add(1) })
+	r.counting = newClient(c, func() {})
 	return r
 }
 
 // Close closes the connections.
-func (r *Redis) Close() { _ = r.client.Close() }
+func (r *Redis) Close() { _, _ = r.client.Close(), r.counting.Close() }
 
 func (r *Redis) key() string { return "shaper:limit:" + r.config.Name }
 
@@ -112,7 +114,7 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 	reply, err := bookScript.Run(ctx, r.client, []string{r.key()},
 		float64(booking.Length)/float64(price), int64(float64(price)*stretch)+1, r.settings.Rate.String(),
 		max(priceKeep, r.settings.Rate.Period).Microseconds(), lead.Microseconds(), maxLead.Microseconds(),
-		longest.Microseconds(), quiet.Microseconds(), r.seen, booking.Rest.Microseconds()).StringSlice()
+		longest.Microseconds(), quiet.Microseconds(), r.seen, booking.Rest.Microseconds(), booking.Credit.Microseconds()).StringSlice()
 	received := time.Now()
 	if err != nil {
 		return shaper.Grant{}, err
@@ -145,7 +147,7 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 		From: received.Add(a.offset), Length: booking.Length,
 		Stretch: float64(a.price) / float64(price), Slack: slack - received.Sub(sent),
 	}
-	if grant.Slack <= 0 {
+	if grant.Slack += booking.Credit; grant.Slack <= 0 {
 		grant.Span = pace.Span{From: received} // the answer took too long to be of use
 	}
 	return grant, nil
@@ -201,8 +203,13 @@ func (r *Redis) slack() time.Duration {
 // stretch returns how much dearer sends are with that slack than with pace.Slack.
 func (r *Redis) stretch(slack time.Duration) float64 {
 	period := r.settings.Rate.Period
-	if requests := r.settings.Requests; requests.Count > 0 {
-		period = min(period, requests.Period)
+	for _, other := range []pace.Rate{r.settings.Requests, r.settings.Bytes} {
+		if other.Count > 0 {
+			period = min(period, other.Period)
+		}
+	}
+	for _, entry := range r.settings.Timetable.Entries {
+		period = min(period, entry.Rate.Period)
 	}
 	period += r.settings.Margin
 	return float64(period+slack) / float64(period+pace.Slack)
@@ -214,4 +221,23 @@ func (r *Redis) lead() time.Duration {
 	}
 	turns := time.Since(r.waitingSince) / max(r.settings.DearestCall(), shaper.MinAhead)
 	return min(minLead+leadStep*turns, maxLead)
+}
+
+//go:embed count.lua
+var countSource string
+
+var countScript = redis.NewScript(countSource)
+
+type redisCounter struct{ *Redis }
+
+// Counter returns the quota's count that goes with this limit.
+func (r *Redis) Counter() Counter { return redisCounter{r} }
+
+func (r redisCounter) Add(ctx context.Context, c Change) (before, after int, err error) {
+	counts, err := countScript.Run(ctx, r.counting, []string{"shaper:quota:" + r.config.Name},
+		c.Start.Unix(), c.End.Unix(), c.N, c.Limit, c.Seen, c.Doubt).Int64Slice()
+	if err != nil {
+		return 0, 0, r.explain(err)
+	}
+	return int(counts[0]), int(counts[1]), nil
 }

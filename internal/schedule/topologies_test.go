@@ -27,7 +27,7 @@ func TestTLSAndAUserWithFewRights(t *testing.T) {
 	cert, address := testenv.NewCertificate(t), testenv.FreeAddress(t)
 	_, port, _ := net.SplitHostPort(address)
 	testenv.StartRedis(t, fmt.Sprintf("tls-port %s\ntls-cert-file %s\ntls-key-file %s\ntls-ca-cert-file %[2]s\nuser default off\n"+
-		"user app on >s3cret ~shaper:limit:* +eval +evalsha +time +hmget +hset\nuser reader on >s3cret ~* +hmget\n", port, cert.CertFile, cert.KeyFile))
+		"user app on >s3cret ~shaper:* +eval +evalsha +time +hmget +hset\nuser reader on >s3cret ~* +hmget\n", port, cert.CertFile, cert.KeyFile))
 	shared := func(login string) string {
 		return fmt.Sprintf("redis: 'rediss://%s@%s', name: n, %s", login, address, cert.Section())
 	}

@@ -23,39 +23,18 @@ type Batching struct {
 	Wait time.Duration
 }
 
-func (s *Settings) callPrice() time.Duration {
-	if s.Requests.Count == 0 {
-		return 0
+// prepaidSize is 1 unless batches are prepaid.
+func (b Batching) prepaidSize() int {
+	if b.Prepaid {
+		return b.Size
 	}
-	return s.Requests.Price(s.Margin)
+	return 1
 }
 
-// DearestCall is the most that one call can leave owing.
-func (s *Settings) DearestCall() time.Duration {
-	price := s.Rate.Price(s.Margin)
-	if s.Batching.Prepaid {
-		price *= time.Duration(min(s.Batching.Size, int(1<<62/price)))
-	}
-	return max(price, s.callPrice())
-}
-
-// Share returns the part of Rate that a backlog can use.
-func (s *Settings) Share() float64 {
-	share := s.Rate.Share(s.Margin)
-	if s.Requests.Count == 0 {
-		return share
-	}
-	perCall := float64(s.Batching.Size)
-	if !s.Batching.Prepaid {
-		perCall = min(perCall, float64(1+pace.Slack/s.Rate.Price(s.Margin)))
-	}
-	return min(share, perCall/s.callPrice().Seconds()/s.Rate.PerSecond())
-}
-
-// filledAt returns until when untried messages wait for a prepaid batch to fill.
-func (d *drain) filledAt() time.Time {
+// filledAt returns until when an untried message waits for a prepaid batch to fill.
+func (d *drain) filledAt(h *held) time.Time {
 	if b := d.Settings.Batching; b.Prepaid && d.line.untried.size < b.Size && !d.health.down() {
-		return d.line.untried.head.admitted.Add(b.Wait)
+		return h.admitted.Add(b.Wait)
 	}
 	return time.Time{}
 }
@@ -63,61 +42,82 @@ func (d *drain) filledAt() time.Time {
 // linger returns how long past its due time a call waits for more to fall due.
 func (d *drain) linger() time.Duration {
 	b, followers := d.Settings.Batching, d.line.untried.size-1
-	if b.Size == 1 || b.Prepaid || followers < 1 || d.price >= Linger {
+	if b.Size == 1 || b.Prepaid || followers < 1 || d.meter.price >= Linger {
 		return 0
 	}
-	return min(Linger, d.price*time.Duration(followers))
+	return min(Linger, d.meter.price*time.Duration(followers))
 }
 
-// admits reports whether one more message may join the batch that is boarding.
-func (d *drain) admits(now time.Time) bool {
+// joins reports whether a message may join a batch that has begun to board.
+func (d *drain) joins(h *held, now time.Time) bool {
 	prepaid := d.Settings.Batching.Prepaid
-	if l := d.ledger; l != nil && (!l.Fits(d.price) || !prepaid && now.Before(l.Next())) {
+	if l := d.ledger; l != nil && (!l.Fits(d.meter.priceOf(h)) || !prepaid && now.Before(l.Next())) {
 		return false
 	}
-	return prepaid || !now.Before(d.gate.Due())
-}
-
-func (d *drain) pay(now time.Time, price time.Duration) {
-	d.gate.Pay(now, price)
-	if d.ledger != nil {
-		d.ledger.Pay(price)
-	}
+	return (prepaid || !now.Before(d.meter.due())) && !d.purse.empty(now) && !d.tooOld(h, now)
 }
 
 // board passes the next batch through the gate, which must be open.
 func (d *drain) board(now time.Time) *flight {
-	f, b := d.workers.newFlight(), d.Settings.Batching
-	f.at, f.probe = now, d.health.down()
-	seats, bytes := b.Size, int64(0)
-	if f.probe {
+	f, seats := d.workers.newFlight(), d.Settings.Batching.Size
+	if f.at, f.probe = now, d.health.down(); f.probe {
 		d.health.scheduleProbe(now)
 		seats = 1
 	}
-	for len(f.held) < seats && d.admits(now) {
-		q := d.line.next(f.probe, !now.Before(d.crowd.untriedAt()))
-		if q == nil {
+	var bytes int64
+	var paid fare
+	for len(f.held) < seats {
+		next := d.choose(now, f.probe)
+		h := next.held
+		if h == nil {
 			break
 		}
-		h := q.head
-		if bytes += h.size(); len(f.held) > 0 && (h.company <= len(f.held) || bytes > b.Bytes) {
+		if bytes += h.size(); len(f.held) > 0 && (h.company <= len(f.held) || bytes > d.Settings.Batching.Bytes || !d.joins(h, now)) {
 			break
 		}
-		if q.pop(); q == &d.line.untried {
+		if d.line.take(next); next.flow != nil {
 			d.crowd.lastUntried = now
 		}
-		d.pay(now, d.price)
-		h.attempts++
-		attempt := Attempt{Message: h.Message, Number: h.attempts, At: now}
-		if h.trial != nil {
-			attempt.Previous = h.err
-		}
-		f.held, f.attempts, seats = append(f.held, h), append(f.attempts, attempt), min(seats, h.company)
+		d.pay(h, &paid, now)
+		f.add(h)
+		seats = min(seats, h.company)
 	}
-	// The call costs the larger of the two prices.
-	paid := d.price * time.Duration(len(f.held))
-	price := max(paid, d.callPrice)
-	d.pay(now, price-paid)
-	d.gate.Pay(now, d.health.surcharge(now, price))
+	d.payForCall(paid, now)
 	return f
+}
+
+// fare is what the messages of a batch have paid to each gate.
+type fare struct{ messages, payload, booked time.Duration }
+
+func (d *drain) pay(h *held, paid *fare, now time.Time) {
+	m := d.meter
+	m.messages.Pay(now, m.price)
+	if paid.messages += m.price; m.bytePrice > 0 {
+		m.payload.Pay(now, m.bytesPrice(h))
+		paid.payload += m.bytesPrice(h)
+	}
+	if d.ledger != nil {
+		d.ledger.Pay(m.priceOf(h))
+		paid.booked += m.priceOf(h)
+	}
+	if h.tenant != nil {
+		h.tenant.gate.Pay(now, h.tenant.price)
+	}
+	if d.purse != nil {
+		d.purse.Sends--
+	}
+}
+
+// payForCall makes up the price of a call, and adds that of the ramp after an outage.
+func (d *drain) payForCall(paid fare, now time.Time) {
+	m := d.meter
+	if m.callPrice > 0 {
+		m.payload.Pay(now, max(m.callPrice-paid.payload, 0))
+		if d.ledger != nil {
+			d.ledger.Pay(max(m.callPrice-paid.booked, 0))
+		}
+	}
+	if surcharge := d.health.surcharge(now, max(paid.messages, paid.payload, m.callPrice)); surcharge > 0 {
+		m.closeUntil(later(m.due(), now.Add(-pace.Slack)).Add(surcharge))
+	}
 }

@@ -5,11 +5,30 @@ import (
 	"sync"
 )
 
+// Overflow is what becomes of a message that does not fit, or is too old.
+type Overflow string
+
+// The choices. Wait leaves it with the broker.
+const (
+	Wait         Overflow = "wait"
+	Drop         Overflow = "drop"
+	ToDeadLetter Overflow = "dead_letter"
+)
+
+// spillCapacity is how many refused messages may wait to be dead-lettered.
+const spillCapacity = 256
+
 // Bucket is a bounded channel with a byte budget. A message keeps its room
-// from Put until it is settled, so a retry never needs new room.
+// from when it enters until it is settled, so a retry never needs new room.
+// Each lane has a Bucket, and all of them share the channel.
 type Bucket struct {
-	messages chan *Message
+	messages chan<- *held
+	lane     int
+	capacity int
 	maxBytes int64
+	whenFull Overflow
+	spill    *Bucket // room for what is refused, until it is dead-lettered
+	stats    *Stats
 
 	mu    sync.Mutex
 	level int
@@ -17,23 +36,47 @@ type Bucket struct {
 	freed chan struct{} // non-nil while someone waits; closed when room is freed
 }
 
-// NewBucket returns an empty bucket.
-func NewBucket(capacity int, maxBytes int64) *Bucket {
-	return &Bucket{messages: make(chan *Message, capacity), maxBytes: maxBytes}
+// spillLane marks the messages that did not fit.
+const spillLane = -1
+
+// newBuckets returns one for each lane, and their channel.
+func newBuckets(s *Settings, stats *Stats) ([]*Bucket, chan *held) {
+	buckets := make([]*Bucket, s.LaneCount())
+	messages := make(chan *held, len(buckets)*s.Capacity+spillCapacity)
+	spill := &Bucket{messages: messages, lane: spillLane, capacity: spillCapacity, maxBytes: s.MaxBytes / 4}
+	for i := range buckets {
+		buckets[i] = &Bucket{messages: messages, lane: i, capacity: s.Capacity, maxBytes: s.MaxBytes, whenFull: s.WhenFull, spill: spill, stats: stats}
+	}
+	return buckets, messages
 }
 
 // Capacity returns the most messages that the bucket holds.
-func (b *Bucket) Capacity() int { return cap(b.messages) }
+func (b *Bucket) Capacity() int { return b.capacity }
 
-// Put adds a message, waiting while the bucket is full. The bucket is full
-// once its byte budget is reached, so the last message in may exceed the
+// Refuses reports whether a full bucket refuses messages rather than make them
+// wait. A source must then keep fetching.
+func (b *Bucket) Refuses() bool { return b.whenFull == Drop || b.whenFull == ToDeadLetter }
+
+// Put adds a message or, if the bucket is full, does as the settings say. It is
+// full once its byte budget is reached, so the last message in may exceed the
 // budget: a message of any size gets through, and waits no longer than others.
 func (b *Bucket) Put(ctx context.Context, m *Message) error {
-	if err := b.lockWithRoom(ctx); err != nil {
-		return err
+	switch {
+	case !b.Refuses():
+		return b.putWaiting(ctx, &held{Message: m})
+	case b.TryPut(m):
+	case b.whenFull == ToDeadLetter:
+		return b.spill.putWaiting(ctx, &held{Message: m})
+	default:
+		m.Receipt.Ack()
+		b.stats.Dropped.Add(1)
 	}
-	b.addAndUnlock(m)
-	return nil
+	return ctx.Err()
+}
+
+// Replay adds a dead letter. It waits for room and is never too old, since a person asked for it.
+func (b *Bucket) Replay(ctx context.Context, m *Message) error {
+	return b.putWaiting(ctx, &held{Message: m, replayed: true})
 }
 
 // TryPut adds a message unless the bucket is full.
@@ -43,28 +86,40 @@ func (b *Bucket) TryPut(m *Message) bool {
 		b.mu.Unlock()
 		return false
 	}
-	b.addAndUnlock(m)
+	b.addAndUnlock(&held{Message: m})
 	return true
+}
+
+func (b *Bucket) putWaiting(ctx context.Context, h *held) error {
+	if err := b.lockWithRoom(ctx); err != nil {
+		return err
+	}
+	b.addAndUnlock(h)
+	return nil
 }
 
 // full lets a second message in beside one of any size, since only another
 // message can show whether a failure is that one's fault.
-func (b *Bucket) full() bool { return b.level == b.Capacity() || b.bytes >= b.maxBytes && b.level > 1 }
+func (b *Bucket) full() bool { return b.level == b.capacity || b.bytes >= b.maxBytes && b.level > 1 }
 
-func (b *Bucket) addAndUnlock(m *Message) {
+func (b *Bucket) addAndUnlock(h *held) {
+	h.bucket = b
 	b.level++
-	b.bytes += m.size()
+	b.bytes += h.size()
 	b.mu.Unlock()
-	b.messages <- m // never blocks: the channel holds at most level messages
+	b.messages <- h // never blocks: the channel has room for all buckets
 }
 
-// Room waits until the bucket is not full, and returns what would fit.
+// Room waits until the bucket takes more, and returns how much to fetch.
 func (b *Bucket) Room(ctx context.Context) (messages int, bytes int64, err error) {
+	if b.Refuses() {
+		return max(b.capacity, spillCapacity), b.maxBytes, ctx.Err()
+	}
 	if err := b.lockWithRoom(ctx); err != nil {
 		return 0, 0, err
 	}
 	defer b.mu.Unlock()
-	return b.Capacity() - b.level, max(b.maxBytes-b.bytes, 1), nil
+	return b.capacity - b.level, max(b.maxBytes-b.bytes, 1), nil
 }
 
 // lockWithRoom returns with the lock held and room free, unless it fails.
@@ -85,6 +140,13 @@ func (b *Bucket) lockWithRoom(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// contents returns how much is in the bucket.
+func (b *Bucket) contents() (messages int, bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.level, b.bytes
 }
 
 // release frees the room of a settled message.

@@ -11,33 +11,45 @@ const (
 	poolRecheck  = 5 * time.Millisecond
 )
 
-// drain empties one term's bucket at the rate. One goroutine owns all of its
+// drain empties one term's buckets at the rate. One goroutine owns all of its
 // state and never waits on the network.
 type drain struct {
 	*Shaper
-	term      Term
-	bucket    *Bucket
-	line      *line
-	workers   *workers
-	crowd     crowd
-	ledger    *ledger       // nil without a Schedule
-	price     time.Duration // of a message
-	callPrice time.Duration
-	epoch     time.Time
-	idle      bool // every message in the bucket is in flight
+	term    Term
+	intake  <-chan *held
+	line    *line
+	workers *workers
+	crowd   crowd
+	epoch   time.Time
+	idle    bool          // every message in the line is in flight
+	latency time.Duration // of the sink, smoothed
+
+	// These are nil or empty unless the settings call for them.
+	ledger    *ledger
+	purse     *purse
+	tenants   *tenants
+	diversion diversion
 }
 
-func newDrain(s *Shaper, term Term, bucket *Bucket) *drain {
-	return &drain{
-		Shaper:    s,
-		term:      term,
-		bucket:    bucket,
-		line:      newLine(&s.Settings),
-		crowd:     newCrowd(&s.Settings),
-		callPrice: s.Settings.callPrice(),
-		price:     s.Settings.Rate.Price(s.Settings.Margin),
-		epoch:     time.Now(),
+func newDrain(ctx context.Context, s *Shaper, term Term, intake <-chan *held) *drain {
+	d := &drain{
+		Shaper: s, term: term, intake: intake, epoch: time.Now(),
+		line: newLine(&s.Settings), workers: newWorkers(ctx, s), crowd: newCrowd(&s.Settings),
 	}
+	d.meter.review(d.epoch)
+	if s.Schedule != nil {
+		d.ledger = &ledger{ahead: MinAhead}
+		d.meter.closeUntil(d.epoch) // the schedule knows what is owed
+	} else {
+		d.meter.closeUntil(d.epoch.Add(s.Settings.DearestCall())) // whoever read before us may have just sent
+	}
+	if s.Quota != nil {
+		d.purse = new(purse)
+	}
+	if s.Settings.Tenants != nil {
+		d.tenants = newTenants(&s.Settings, d.epoch)
+	}
+	return d
 }
 
 // now reads only the monotonic clock, so the times that attempts carry are the
@@ -46,14 +58,8 @@ func (d *drain) now() time.Time { return d.epoch.Add(time.Since(d.epoch)) }
 
 // run drains until ctx is done, then waits for the work in flight.
 func (d *drain) run(ctx context.Context) {
-	if d.Schedule != nil {
-		d.ledger = &ledger{ahead: MinAhead}
-	} else {
-		// Whoever read before us may have sent a moment ago.
-		d.gate.CloseUntil(d.now().Add(d.Settings.DearestCall()))
-	}
-	d.workers = newWorkers(ctx, d.Shaper)
-	defer d.workers.stop()
+	defer d.returnUnused()
+	defer d.workers.stop(d.now)
 
 	// The ticker only wakes the loop; the clock decides what may go.
 	ticker := time.NewTicker(time.Hour)
@@ -65,21 +71,18 @@ func (d *drain) run(ctx context.Context) {
 			alarm = next
 			ticker.Reset(max(alarm.Sub(d.now()), time.Microsecond))
 		}
-		var intake <-chan *Message
+		var intake <-chan *held
 		if d.wantsMore() {
-			intake = d.bucket.messages
+			intake = d.intake
 		}
 		select {
-		case m := <-intake:
-			d.admit(m)
+		case h := <-intake:
+			d.admit(h)
 		case f := <-d.workers.sent:
 			d.judge(f, d.now())
 			d.workers.sendDone(f)
-		case h := <-d.workers.stored:
-			d.workers.storeDone()
-			d.judgeStore(h, d.now())
-		case b := <-d.workers.booked:
-			d.judgeBooking(b, d.now())
+		case conclude := <-d.workers.called:
+			conclude(d.now())
 		case <-ticker.C:
 			ticker.Stop()
 			alarm = time.Time{}
@@ -92,17 +95,17 @@ func (d *drain) run(ctx context.Context) {
 // zero time if only a message or a result can change anything.
 func (d *drain) dispatch(ctx context.Context) time.Time {
 	for ctx.Err() == nil {
-		for d.wantsMore() && len(d.bucket.messages) > 0 {
-			d.admit(<-d.bucket.messages)
+		for n := len(d.intake); n > 0 && d.wantsMore(); n-- {
+			d.admit(<-d.intake)
 		}
 		now := d.now()
+		d.meter.review(now)
 		d.requeue(now)
+		d.expire(now)
 		d.idle = d.line.size == d.workers.carrying
-		if at, open := d.opensAt(now); !open {
-			if d.ledger != nil {
-				at = earlier(at, d.book(ctx, now))
-			}
-			return earlier(at, d.line.nextRetry())
+		at, open := d.opensAt(now)
+		if !open {
+			return earlier(earlier(at, d.line.nextChange()), d.provide(ctx, now))
 		}
 		d.workers.send(d.board(now))
 	}
@@ -113,19 +116,23 @@ func (d *drain) dispatch(ctx context.Context) time.Time {
 func (d *drain) opensAt(now time.Time) (at time.Time, open bool) {
 	// A free sender comes first, then the price: nothing queues after the gate.
 	// Results come before both, since any of them may call for a hold.
-	if d.line.next(false, true) == nil || !d.workers.canSend() || len(d.workers.sent) > 0 {
+	if !d.workers.canSend() || len(d.workers.sent) > 0 || d.purse.empty(now) {
 		return time.Time{}, false
 	}
-	due := d.gate.Due()
+	next, readyAt := d.upcoming(now)
+	if next == nil {
+		return time.Time{}, false
+	}
+	due := d.meter.due()
 	if d.ledger != nil {
-		slot, booked := d.ledger.Due(now, d.leastCall())
+		slot, booked := d.ledger.Due(now, d.leastCall(next))
 		if !booked {
 			return time.Time{}, false
 		}
 		due = later(due, slot)
 	}
-	if at = later(due.Add(d.linger()), d.readyAt()); now.Before(at) {
-		return at, false
+	if at = later(due.Add(d.linger()), readyAt); now.Before(at) {
+		return earlier(at, d.meter.reviewAt), false
 	}
 	if !d.term.Leads(now) {
 		return now.Add(leaseRecheck), false
@@ -136,54 +143,88 @@ func (d *drain) opensAt(now time.Time) (at time.Time, open bool) {
 	return now, true
 }
 
-// readyAt returns when the sink and the next message are ready, whatever the rate.
-func (d *drain) readyAt() time.Time {
+// upcoming returns the message that goes next, if any, and when it and the sink
+// are ready, whatever the rate.
+func (d *drain) upcoming(now time.Time) (*held, time.Time) {
+	next := d.choose(now, d.health.down())
+	if next.held == nil { // there may be an untried one that has to wait
+		next = d.line.next(now, false, true)
+	}
 	at := d.health.heldUntil()
-	if d.line.next(false, false) == nil { // an untried one is next
-		at = later(later(at, d.crowd.untriedAt()), d.filledAt())
+	if next.flow != nil {
+		at = later(later(at, d.crowd.untriedAt()), d.filledAt(next.held))
+	}
+	return next.held, at
+}
+
+func (d *drain) choose(now time.Time, probe bool) choice {
+	return d.line.next(now, probe, !now.Before(d.crowd.untriedAt()))
+}
+
+// provide starts the calls that later sends depend on. It returns when to look again.
+func (d *drain) provide(ctx context.Context, now time.Time) time.Time {
+	at := d.divert(now)
+	if d.purse != nil {
+		at = earlier(at, d.reserve(ctx, now))
+	}
+	if d.ledger != nil {
+		at = earlier(at, d.book(ctx, now))
 	}
 	return at
 }
 
-// wantsMore leaves messages in the channel while the line has enough to offer:
-// a batch or, to tell how much to book, one message for each sender.
+// wantsMore leaves messages in the channel while the line has enough to offer: a
+// batch or, to tell how much to book, one message for each sender. Where a later
+// message may have to go first, it takes them all.
 func (d *drain) wantsMore() bool {
-	n := d.line.untried.size
-	return n < d.Settings.Batching.Size || d.ledger != nil && n < d.Settings.MaxInFlight
+	s, n := &d.Settings, d.line.untried.size
+	return n < s.Batching.Size || d.ledger != nil && n < s.MaxInFlight ||
+		len(s.Lanes) > 1 || d.tenants != nil || s.WhenFull == ToDeadLetter
 }
+
+// unsent counts the messages that are not in flight.
+func (d *drain) unsent() int { return d.line.size - d.workers.carrying + len(d.intake) }
 
 // admit lines up a message from the channel.
-func (d *drain) admit(m *Message) {
+func (d *drain) admit(h *held) {
 	now := d.now()
+	if d.tenants != nil {
+		h.tenant = d.tenants.enter(h.Message, now)
+	}
+	if d.turnAway(h, now) {
+		return
+	}
 	if d.idle {
 		d.idle = false
-		d.gate.CloseUntil(now) // idleness earns nothing
+		d.meter.wake(now)
 	}
-	d.line.add(m, now)
-}
-
-func (d *drain) admitAll() {
-	for len(d.bucket.messages) > 0 {
-		d.admit(<-d.bucket.messages)
-	}
+	d.line.add(h, now)
 }
 
 // requeue moves on the messages whose backoff is over.
 func (d *drain) requeue(now time.Time) {
 	for h := d.line.expired(now); h != nil; h = d.line.expired(now) {
-		if h.letter != nil {
-			d.workers.store(h)
+		if h.trial != nil && h.letter != nil {
+			d.store(h)
 		} else {
 			d.line.due.push(h)
 		}
 	}
 }
 
-// settle frees the room of a message that has been acknowledged.
-func (d *drain) settle(h *held) {
-	d.line.remove(h)
-	d.crowd.leave(h)
-	d.bucket.release(h.Message)
+// settle forgets a message that has been acknowledged.
+func (d *drain) settle(h *held, now time.Time) {
+	if !h.admitted.IsZero() {
+		d.line.remove(h)
+	}
+	d.release(h, now)
+}
+
+func (d *drain) release(h *held, now time.Time) {
+	if d.crowd.leave(h); h.tenant != nil {
+		d.tenants.leave(h.tenant, now)
+	}
+	h.bucket.release(h.Message)
 }
 
 // earlier takes the zero time for never.

@@ -171,8 +171,8 @@ func TestStopping(t *testing.T) {
 		r.run()
 		time.Sleep(time.Second)
 		r.stop()
-		if counts := r.Counts(); counts.Attempts != 99 || counts.Settled != 99 || len(r.backlog) != 901 {
-			r.Errorf("%+v, with %d handed back", counts, len(r.backlog))
+		if counts := r.Counts(); counts.Attempts != 99 || counts.Settled != 99 || r.left() != 901 {
+			r.Errorf("%+v, with %d handed back", counts, r.left())
 		}
 		r.run()
 		r.finish(time.Minute, history.Promises{})
@@ -210,8 +210,8 @@ func TestASendThatOutlastsTheGraceIsAbandoned(t *testing.T) {
 		start := time.Now()
 		s := shaper.Shaper{Settings: r.settings, Source: r, Stats: new(shaper.Stats), Log: slog.New(slog.DiscardHandler),
 			Sink: sinkFunc(func(ctx context.Context, _ []shaper.Attempt) shaper.Result { <-ctx.Done(); return unclear })}
-		if err := s.Run(ctx); err != nil || time.Since(start) != time.Second+r.settings.Grace || len(r.backlog) != 1 {
-			r.Errorf("Run returned %v after %v, with %d handed back", err, time.Since(start), len(r.backlog))
+		if err := s.Run(ctx); err != nil || time.Since(start) != time.Second+r.settings.Grace || r.left() != 1 {
+			r.Errorf("Run returned %v after %v, with %d handed back", err, time.Since(start), r.left())
 		}
 	})
 }
@@ -248,9 +248,9 @@ func (*endless) Leads(time.Time) bool                                 { return t
 func (*endless) Close() error                                         { return nil }
 func (*endless) Send(context.Context, []shaper.Attempt) shaper.Result { return delivered }
 
-func (e *endless) Fill(ctx context.Context, bucket *shaper.Bucket) (err error) {
+func (e *endless) Fill(ctx context.Context, lanes []*shaper.Bucket) (err error) {
 	for err == nil {
-		err = bucket.Put(ctx, &e.message)
+		err = lanes[0].Put(ctx, &e.message)
 	}
 	return err
 }

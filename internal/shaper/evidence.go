@@ -50,7 +50,9 @@ func (d *drain) sendScout(head *held, lastAttempt time.Duration, now time.Time) 
 	if slow := lastAttempt > time.Second; rest != 0 || slow && round&(round-1) != 0 {
 		return false
 	}
-	d.admitAll()
+	for len(d.intake) > 0 {
+		d.admit(<-d.intake)
+	}
 	if d.line.size == 1 {
 		d.Log.Warn("one message keeps failing; holding it until another shows whether the sink is up", "id", head.ID, "error", head.err)
 	}
@@ -69,7 +71,7 @@ func (d *drain) judgeScout(scout *held, v verdict, now time.Time) {
 	scout.scoutFor = nil
 	if v.Outcome.settles() {
 		d.line.removeFollower(head, scout)
-		d.bucket.release(scout.Message)
+		d.release(scout, now)
 	} else {
 		d.health.failed(v.Result, false, now)
 	}

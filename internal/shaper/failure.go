@@ -35,7 +35,7 @@ type trial struct {
 	scouted  bool      // a later message of this key has just been delivered
 
 	letter      *DeadLetter // set once the message is given up on
-	storeErr    error       // of the latest write of letter
+	dropped     bool        // and is not to be kept
 	storeErrors int
 }
 
@@ -49,9 +49,8 @@ type verdict struct {
 
 // judge acts on the results of a flight.
 func (d *drain) judge(f *flight, now time.Time) {
-	if l := d.ledger; l != nil {
-		l.latency += (min(now.Sub(f.at), 2*l.latency+MinAhead) - l.latency) / 8 // one timeout is no trend
-	}
+	d.latency += (min(now.Sub(f.at), 2*d.latency+MinAhead) - d.latency) / 8 // one timeout is no trend
+	d.meter.observe(f, now, d.latency)
 	shared := verdict{Result: f.result, flight: f, sharedBy: len(f.held) - len(f.result.Except), first: true}
 	for i, h := range f.held {
 		if own, ok := f.result.Except[i]; ok {
@@ -65,7 +64,9 @@ func (d *drain) judge(f *flight, now time.Time) {
 
 func (d *drain) judgeOne(h *held, v verdict, now time.Time) {
 	if v.Outcome == Delivered {
-		d.health.succeeded(v.at, now)
+		if outage := d.health.succeeded(v.at, now); outage > 0 {
+			d.meter.resume(now, outage)
+		}
 	} else if v.Outcome != Skipped {
 		h.openTrial().err = v.Err
 	}
@@ -73,7 +74,7 @@ func (d *drain) judgeOne(h *held, v verdict, now time.Time) {
 	case h.trial != nil && h.scoutFor != nil && v.Outcome != Deferred:
 		d.judgeScout(h, v, now)
 	case v.Outcome.settles():
-		d.settle(h)
+		d.settle(h, now)
 	case v.Outcome == Deferred:
 		if v.Err != nil {
 			h.company = 1
@@ -136,20 +137,46 @@ func (d *drain) judgeFailure(h *held, v verdict, now time.Time) {
 // up its key, until the write is confirmed.
 func (d *drain) giveUp(h *held, why string, now time.Time) {
 	h.letter = &DeadLetter{Message: h.asStored(), Reason: fmt.Sprintf("%s: %v", why, h.err), Attempts: h.attempts, FailedAt: now}
-	d.workers.store(h)
+	d.store(h)
 }
 
-// judgeStore acts on the result of a dead-letter write.
-func (d *drain) judgeStore(h *held, now time.Time) {
+// store writes a message's dead letter, as soon as a writer is free.
+func (d *drain) store(h *held) {
+	w := d.workers
+	if w.storing == maxStores {
+		w.toStore.push(h)
+		return
+	}
+	w.storing++
+	w.call(func() func(time.Time) {
+		err := ErrDropped
+		if !h.dropped {
+			err = d.DeadLetters.Store(w.ctx, *h.letter)
+		}
+		if err == nil || errors.Is(err, ErrDropped) {
+			h.Receipt.Ack()
+		}
+		return func(now time.Time) {
+			if w.storing--; w.toStore.size > 0 {
+				d.store(w.toStore.pop())
+			}
+			d.judgeStore(h, err, now)
+		}
+	})
+}
+
+func (d *drain) judgeStore(h *held, err error, now time.Time) {
 	switch {
-	case h.storeErr == nil:
+	case err == nil:
+		d.Stats.DeadLettered.Add(1)
 		d.Log.Warn("a message went to the dead-letter queue; see: shaper dlq list", "id", h.ID, "reason", h.letter.Reason)
-		d.settle(h)
-	case errors.Is(h.storeErr, ErrDropped):
-		d.Log.Warn("a message that cannot be delivered was dropped", "id", h.ID, "reason", h.letter.Reason, "error", h.storeErr)
-		d.settle(h)
+		d.settle(h, now)
+	case errors.Is(err, ErrDropped):
+		d.Stats.Dropped.Add(1)
+		d.Log.Warn("a message was dropped", "id", h.ID, "reason", h.letter.Reason, "error", err)
+		d.settle(h, now)
 	default:
-		d.Log.Error("cannot write to the dead-letter queue; holding the message", "id", h.ID, "error", h.storeErr)
+		d.Log.Error("cannot write to the dead-letter queue; holding the message", "id", h.ID, "error", err)
 		h.storeErrors++
 		d.line.delay(h, now.Add(d.Settings.Retry.probeWait(h.storeErrors)))
 	}

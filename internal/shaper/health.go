@@ -8,8 +8,8 @@ import (
 const (
 	// This many failures in a row are taken for an outage. One 403 may be about
 	// one message, and one 500 more so.
-	misconfiguredStreak = 3
-	unclearStreak       = 10
+	shortStreak   = 3
+	unclearStreak = 10
 	// A message is blamed for being throttled only after this many deliveries in
 	// which no other message was.
 	calmStreak = 50
@@ -26,6 +26,8 @@ const (
 type health struct {
 	policy RetryPolicy
 	log    *slog.Logger
+	// adaptive means that an overload lowers the rate, so only a lasting one is an outage.
+	adaptive bool
 
 	lastSuccess time.Time // when the newest successful attempt passed the gate
 	failures    int       // in a row, not counting those blamed on their message
@@ -70,22 +72,23 @@ func (h *health) surcharge(now time.Time, price time.Duration) time.Duration {
 }
 
 // succeeded records a delivery. One that started before an outage says nothing
-// about its end.
-func (h *health) succeeded(sentAt, now time.Time) {
+// about its end. It returns the length of the outage that it ends, if any.
+func (h *health) succeeded(sentAt, now time.Time) (outage time.Duration) {
 	if sentAt.After(h.lastSuccess) {
 		h.lastSuccess = sentAt
 	}
 	if h.calm++; sentAt.Before(h.downSince) {
-		return
+		return 0
 	}
 	h.failures, h.rejections = 0, 0
 	if h.down() {
-		outage := now.Sub(h.downSince)
+		outage = now.Sub(h.downSince)
 		h.downSince = time.Time{}
 		h.rampLength = min(outage, maxRamp)
 		h.rampEnd = now.Add(h.rampLength)
 		h.log.Info("the sink is back; ramping up to the full rate", "after", outage.Round(time.Millisecond).String())
 	}
+	return outage
 }
 
 // blames reports whether a failure is the message's own: the sink has delivered
@@ -111,9 +114,9 @@ func (h *health) failed(result Result, blamed bool, now time.Time) {
 	}
 	h.failures++
 	switch {
-	case result.Outcome == Misconfigured && (result.Blameless || h.failures >= misconfiguredStreak):
+	case result.Outcome == Misconfigured && (result.Blameless || h.failures >= shortStreak):
 		h.log.Error("the sink refuses us; holding all messages until the set-up is fixed", "error", result.Err)
-	case result.Outcome == Unavailable || result.RetryAfter > 0 || h.failures >= unclearStreak:
+	case result.Outcome == Unavailable && (result.Blameless || !h.adaptive || h.failures >= shortStreak) || result.RetryAfter > 0 || h.failures >= unclearStreak:
 		h.log.Warn("the sink is unavailable; holding all messages and probing", "error", result.Err)
 	default:
 		return

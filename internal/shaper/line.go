@@ -10,15 +10,17 @@ import (
 // not settled. While it is with a sender, only that sender touches it.
 type held struct {
 	*Message
-	key    uint64 // hash of topic and order key; 0 if unordered
-	behind *held  // the next message with this key
-	next   *held  // the next message in the same queue
+	bucket *Bucket
+	tenant *tenant // nil without Settings.Tenants
+	key    uint64  // hash of topic and order key; 0 if unordered
+	behind *held   // the next message with this key
+	next   *held   // the next message in the same queue
 
-	admitted time.Time
+	admitted time.Time // to the line; zero if it was turned away
+	replayed bool
 	attempts int
 	company  int // the largest batch that it may go in
-	retryAt  time.Time
-	*trial   // nil until something goes wrong
+	*trial       // nil until something goes wrong
 }
 
 // line decides which held message goes next. Of each key, only the oldest
@@ -31,18 +33,18 @@ type line struct {
 	newest  map[uint64]*held // the last message of each key
 	urgent  queue            // their next attempt concludes the last one
 	due     queue            // failed, and their backoff is over
-	untried queue
-	waiting retryHeap // failed, and their backoff is running
+	untried *turns
+	waiting timeHeap[*held] // failed, and their backoff is running
 }
 
 func newLine(s *Settings) *line {
-	return &line{settings: s, seed: maphash.MakeSeed(), newest: map[uint64]*held{}}
+	return &line{settings: s, seed: maphash.MakeSeed(), newest: map[uint64]*held{}, untried: newTurns(s)}
 }
 
 // add lines a message up.
-func (l *line) add(m *Message, now time.Time) {
-	h := &held{Message: m, key: l.keyOf(m), admitted: now, company: l.settings.Batching.Size}
-	if m.Invalid != nil {
+func (l *line) add(h *held, now time.Time) {
+	h.key, h.admitted, h.company = l.keyOf(h), now, l.settings.Batching.Size
+	if h.Invalid != nil {
 		h.company = 1
 	}
 	l.size++
@@ -59,34 +61,60 @@ func (l *line) add(m *Message, now time.Time) {
 
 // keyOf hashes the key, which saves a copy of it. A collision only makes two
 // keys take turns.
-func (l *line) keyOf(m *Message) uint64 {
+func (l *line) keyOf(h *held) uint64 {
 	if l.settings.OrderKey == nil {
 		return 0
 	}
-	key := l.settings.OrderKey(m)
+	key := l.settings.OrderKey(h.Message)
 	if len(key) == 0 {
 		return 0
 	}
-	hash := maphash.Bytes(l.seed, key)
+	hash := maphash.Bytes(l.seed, key) + uint64(h.bucket.lane)<<1
 	if !l.settings.OrderAcrossTopics {
-		hash ^= maphash.String(l.seed, m.Topic) << 1
+		hash ^= maphash.String(l.seed, h.Topic) << 1
 	}
 	return hash | 1
 }
 
-// next returns the queue whose head goes next, or nil. Retries go before untried
-// messages, as they hold up their keys. A probe prefers an untried one, whose
-// result says more about the sink; among failed ones it rotates.
-func (l *line) next(probe, allowUntried bool) *queue {
-	switch untried := allowUntried && l.untried.size > 0; {
-	case l.urgent.size > 0:
-		return &l.urgent
-	case l.due.size > 0 && (!probe || !untried):
-		return &l.due
-	case untried:
-		return &l.untried
+// choice is a message that may go next, and where it waits.
+type choice struct {
+	*held
+	from *queue
+	flow *flow // nil unless it is untried
+}
+
+// next returns no message if none may go. Retries go before untried messages, as
+// they hold up their keys. A probe prefers an untried one, whose result says
+// more about the sink; among failed ones it rotates.
+func (l *line) next(now time.Time, probe, allowUntried bool) choice {
+	for _, q := range [...]*queue{&l.urgent, &l.due} {
+		for q.size > 0 && q.head.tenant.closed(now) {
+			l.delay(q.head, q.head.tenant.gate.Due())
+			q.pop()
+		}
 	}
-	return nil
+	var untried *flow
+	if allowUntried {
+		untried = l.untried.peek(now)
+	}
+	switch {
+	case l.urgent.size > 0:
+		return choice{held: l.urgent.head, from: &l.urgent}
+	case l.due.size > 0 && (!probe || untried == nil):
+		return choice{held: l.due.head, from: &l.due}
+	case untried != nil:
+		return choice{held: untried.head, flow: untried}
+	}
+	return choice{}
+}
+
+// take removes what next has just returned.
+func (l *line) take(c choice) {
+	if c.flow != nil {
+		l.untried.pop(c.flow)
+	} else {
+		c.from.pop()
+	}
 }
 
 // remove forgets a settled message, and lets the next one of its key go.
@@ -101,24 +129,20 @@ func (l *line) remove(h *held) {
 
 // delay sets a failed message aside until t.
 func (l *line) delay(h *held, t time.Time) {
-	h.retryAt = t
-	heap.Push(&l.waiting, h)
+	heap.Push(&l.waiting, timed[*held]{t, h})
 }
 
-// nextRetry returns when the first delay ends, or the zero time.
-func (l *line) nextRetry() time.Time {
-	if len(l.waiting) == 0 {
-		return time.Time{}
-	}
-	return l.waiting[0].retryAt
+// nextChange returns when a delay ends or a tenant's gate opens, or the zero time.
+func (l *line) nextChange() time.Time {
+	return earlier(l.waiting.earliest(), l.untried.throttled.earliest())
 }
 
 // expired returns a message whose delay is over, or nil.
 func (l *line) expired(now time.Time) *held {
-	if len(l.waiting) == 0 || l.waiting[0].retryAt.After(now) {
+	if len(l.waiting) == 0 || l.waiting[0].at.After(now) {
 		return nil
 	}
-	return heap.Pop(&l.waiting).(*held)
+	return heap.Pop(&l.waiting).(timed[*held]).item
 }
 
 // follower returns the nth message behind h, counting round, or nil if there is none.
@@ -144,45 +168,4 @@ func (l *line) removeFollower(head, h *held) {
 	if h.behind == nil {
 		l.newest[h.key] = before
 	}
-}
-
-// queue is a first-in, first-out list linked through held.next.
-type queue struct {
-	head, tail *held
-	size       int
-}
-
-func (q *queue) push(h *held) {
-	if q.head == nil {
-		q.head = h
-	} else {
-		q.tail.next = h
-	}
-	q.tail = h
-	q.size++
-}
-
-func (q *queue) pop() *held {
-	h := q.head
-	q.size--
-	if q.head, h.next = h.next, nil; q.head == nil {
-		q.tail = nil
-	}
-	return h
-}
-
-// retryHeap is a heap.Interface with the earliest retryAt on top.
-type retryHeap []*held
-
-func (r retryHeap) Len() int           { return len(r) }
-func (r retryHeap) Less(i, j int) bool { return r[i].retryAt.Before(r[j].retryAt) }
-func (r retryHeap) Swap(i, j int)      { r[i], r[j] = r[j], r[i] }
-func (r *retryHeap) Push(h any)        { *r = append(*r, h.(*held)) }
-
-func (r *retryHeap) Pop() any {
-	last := len(*r) - 1
-	h := (*r)[last]
-	(*r)[last] = nil
-	*r = (*r)[:last]
-	return h
 }

@@ -23,6 +23,8 @@ type rig struct {
 	history.History
 	settings shaper.Settings
 	schedule shaper.Schedule
+	quota    shaper.Quota
+	stats    shaper.Stats
 	// answer plays the sink. It may sleep.
 	answer   func(a shaper.Attempt) shaper.Result
 	store    func() error
@@ -32,8 +34,9 @@ type rig struct {
 	callTime time.Duration
 
 	mu       sync.Mutex
-	backlog  []*shaper.Message // never fetched, or handed back
-	held     map[int64]*shaper.Message
+	backlog  [4][]*shaper.Message // by lane: never fetched, or handed back
+	diverted map[int64]bool
+	held     map[*shaper.Message]bool
 	mostHeld int
 	calls    []time.Time
 	sizes    []int
@@ -62,7 +65,7 @@ func simulate(t *testing.T, name string, rate int, test func(r *rig)) {
 // newRig has the product's default settings, at a rate per second.
 func newRig(t *testing.T, rate int) *rig {
 	return &rig{
-		T: t, held: map[int64]*shaper.Message{}, arrived: make(chan struct{}, 1), revoke: make(chan struct{}),
+		T: t, held: map[*shaper.Message]bool{}, diverted: map[int64]bool{}, arrived: make(chan struct{}), revoke: make(chan struct{}),
 		answer: func(shaper.Attempt) shaper.Result { return delivered },
 		store:  func() error { return nil },
 		leads:  func() bool { return true },
@@ -80,7 +83,8 @@ func newRig(t *testing.T, rate int) *rig {
 
 func (r *rig) run() {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Schedule: r.schedule, Stats: new(shaper.Stats), Log: slog.New(slog.NewTextHandler(r, nil))}
+	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Schedule: r.schedule, Quota: r.quota, Diverter: r,
+		Stats: &r.stats, Log: slog.New(slog.NewTextHandler(r, nil))}
 	done := make(chan error)
 	r.start = time.Now()
 	go func() { done <- s.Run(ctx) }()
@@ -97,20 +101,26 @@ func (r *rig) run() {
 func (r *rig) produce(n, keys int) { r.produceSized(n, keys, 10) }
 
 func (r *rig) produceSized(n, keys, size int) {
+	for i := range n {
+		m := shaper.Message{Value: make([]byte, size)}
+		if keys > 0 {
+			m.Key = fmt.Append(nil, "k", i%keys)
+		}
+		r.produceLike(1, m)
+	}
+}
+
+// produceLike adds n copies of a message. Its topic is its tenant.
+func (r *rig) produceLike(n int, m shaper.Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for i := range n {
+	for range n {
 		key := ""
-		if keys > 0 {
-			key = fmt.Sprint("k", i%keys)
+		if len(m.Key) > 0 {
+			key = fmt.Sprint(m.Partition, m.Topic, m.Key)
 		}
-		m := &shaper.Message{Topic: "t", Key: []byte(key), Value: make([]byte, size), Offset: int64(r.Produce(key))}
-		m.Receipt = receipt{r, m.Offset}
-		r.backlog = append(r.backlog, m)
-	}
-	select {
-	case r.arrived <- struct{}{}:
-	default:
+		m.Offset, m.Time = int64(r.Produce(key)), time.Now()
+		r.enqueue(m)
 	}
 }
 
@@ -125,11 +135,12 @@ func (r *rig) finish(within time.Duration, allowed history.Promises) {
 	if b := r.settings.Batching; b.Prepaid && r.settings.Requests.Count == 0 {
 		allowed.Count += b.Size - 1
 	}
+	allowed.Count += max(r.settings.Burst-1, 0)
 	if err := r.Check(allowed); err != nil {
 		r.Fatal(err)
 	}
-	if len(r.backlog) > 0 {
-		r.Fatalf("%d messages were not acknowledged", len(r.backlog))
+	if r.left() > 0 {
+		r.Fatalf("%d messages were not acknowledged", r.left())
 	}
 }
 
@@ -168,64 +179,101 @@ func (r *rig) Write(line []byte) (int, error) {
 func (r *rig) Next(context.Context) (shaper.Term, error) { return r, nil }
 func (r *rig) Leads(time.Time) bool                      { return r.leads() }
 
-func (r *rig) Fill(ctx context.Context, bucket *shaper.Bucket) error {
+func (r *rig) Fill(ctx context.Context, lanes []*shaper.Bucket) error {
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		select {
-		case <-r.revoke:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	var filling sync.WaitGroup
+	for i, bucket := range lanes {
+		filling.Go(func() { r.fill(ctx, int32(i), bucket) })
+	}
+	select {
+	case <-r.revoke:
+	case <-ctx.Done():
+	}
+	cancel()
+	filling.Wait()
+	return nil
+}
+
+func (r *rig) fill(ctx context.Context, lane int32, bucket *shaper.Bucket) {
 	for {
 		if _, _, err := bucket.Room(ctx); err != nil || ctx.Err() != nil {
-			return nil
+			return
 		}
-		if m := r.fetch(); m != nil {
-			bucket.TryPut(m)
+		m, arrived := r.fetch(lane)
+		if m != nil {
+			_ = bucket.Put(ctx, m)
 			continue
 		}
 		select {
-		case <-r.arrived:
+		case <-arrived:
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (r *rig) fetch() *shaper.Message {
+// fetch takes a message's partition for its lane.
+func (r *rig) fetch(lane int32) (*shaper.Message, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.backlog) == 0 {
-		return nil
+	if len(r.backlog[lane]) == 0 {
+		return nil, r.arrived
 	}
-	m := r.backlog[0]
-	r.backlog, r.held[m.Offset] = r.backlog[1:], m
+	m := r.backlog[lane][0]
+	r.backlog[lane], r.held[m] = r.backlog[lane][1:], true
 	r.mostHeld = max(r.mostHeld, len(r.held))
-	return m
+	return m, nil
 }
+
+// enqueue needs the lock.
+func (r *rig) enqueue(m shaper.Message) {
+	m.Receipt = receipt{r, &m}
+	r.backlog[m.Partition] = append(r.backlog[m.Partition], &m)
+	close(r.arrived)
+	r.arrived = make(chan struct{})
+}
+
+// Divert takes a millisecond.
+func (r *rig) Divert(_ context.Context, messages []*shaper.Message) error {
+	time.Sleep(time.Millisecond)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, m := range messages {
+		r.diverted[m.Offset], m.Partition = true, int32(r.settings.LaneCount()-1)
+		r.enqueue(*m)
+	}
+	return nil
+}
+
+// left counts what the broker still has.
+func (r *rig) left() int { return len(slices.Concat(r.backlog[:]...)) }
 
 func (r *rig) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, m := range r.held {
-		r.backlog = append(r.backlog, m)
+	for m := range r.held {
+		r.backlog[m.Partition] = append(r.backlog[m.Partition], m)
 	}
 	clear(r.held)
-	slices.SortFunc(r.backlog, func(a, b *shaper.Message) int { return int(a.Offset - b.Offset) })
+	for _, lane := range r.backlog {
+		slices.SortFunc(lane, func(a, b *shaper.Message) int { return int(a.Offset - b.Offset) })
+	}
 	return nil
 }
 
 type receipt struct {
-	rig    *rig
-	offset int64
+	*rig
+	message *shaper.Message
 }
 
 func (c receipt) Ack() {
-	c.rig.Ack(int(c.offset))
-	c.rig.mu.Lock()
-	defer c.rig.mu.Unlock()
-	delete(c.rig.held, c.offset)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.held, c.message)
+	if n := c.message.Offset; c.diverted[n] {
+		delete(c.diverted, n) // it is safe in the overflow queue
+	} else {
+		c.History.Ack(int(n))
+	}
 }
 
 // Send goes by its own clock, not by the time that the attempt claims.
@@ -239,7 +287,7 @@ func (r *rig) Send(_ context.Context, batch []shaper.Attempt) shaper.Result {
 		}
 	}
 	for _, a := range batch {
-		r.Attempt(history.Attempt{Message: int(a.Offset), At: at, Delivered: result.Outcome == shaper.Delivered || result.Outcome == shaper.Skipped})
+		r.Attempt(history.Attempt{Message: int(a.Offset), At: at, Bytes: len(a.Value), Group: a.Topic, Delivered: result.Outcome == shaper.Delivered || result.Outcome == shaper.Skipped})
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -2,6 +2,7 @@ package shaper
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"shaper/internal/shaper/pace"
@@ -20,6 +21,8 @@ type Booking struct {
 	Length time.Duration
 	// Rest is how long the sink has asked everyone to leave it alone, if it has.
 	Rest time.Duration
+	// Credit is how far in the past the time may start, for a burst.
+	Credit time.Duration
 }
 
 // Grant answers a Booking. If its Length is 0, From is when to ask again.
@@ -42,8 +45,7 @@ const (
 type ledger struct {
 	pace.Spans
 	ahead    time.Duration
-	latency  time.Duration // of the sink, smoothed
-	restTold time.Time     // the end of the rest that the schedule knows of
+	restTold time.Time // the end of the rest that the schedule knows of
 
 	asking   bool
 	askAt    time.Time
@@ -69,70 +71,91 @@ func (d *drain) book(ctx context.Context, now time.Time) time.Time {
 		d.ask(ctx, Booking{Rest: rest.Sub(now)}, now)
 		return time.Time{}
 	}
-	if d.line.next(false, true) == nil {
+	next, readyAt := d.upcoming(now)
+	if next == nil || d.purse.empty(now) {
 		return time.Time{}
 	}
-	has := l.Left(now, d.leastCall())
+	has := l.Left(now, d.leastCall(next))
 	if has > l.ahead/2 {
 		return time.Time{} // using those wakes the drain
 	}
-	usable, call, keepsUp := d.demand()
-	at := later(l.askAt, later(d.readyAt(), d.gate.Due().Add(-l.ahead)))
+	usable, call, keepsUp := d.demand(next)
+	credit := min(d.meter.messages.Credit, max(now.Sub(d.meter.messages.Due()), 0)) // what our own gate has earned
+	at := later(l.askAt, later(readyAt, d.meter.due().Add(-l.ahead)))
 	if keepsUp {
 		at = later(at, l.askedAt.Add(smallBookingGap))
 	}
 	if now.Before(at) {
-		return at
+		return earlier(at, d.meter.reviewAt)
 	}
-	if length := min(usable-has, max(l.ahead, call)) / call * call; length > 0 {
-		d.ask(ctx, Booking{Length: length}, now)
+	length := min(usable-has, max(l.ahead, call, credit)) / call * call
+	if d.meter.bytePrice > 0 && length > 0 {
+		length = d.exactly(next, has, length)
+	}
+	if length > 0 {
+		d.ask(ctx, Booking{Length: length, Credit: credit}, now)
 	}
 	return time.Time{}
 }
 
-// leastCall is the price of a call with one message.
-func (d *drain) leastCall() time.Duration { return max(d.price, d.callPrice) }
+// leastCall is the price of a call with only that message.
+func (d *drain) leastCall(h *held) time.Duration { return max(d.meter.priceOf(h), d.meter.callPrice) }
+
+// exactly turns an estimated length into the prices of the very messages that will
+// use it, after those that are booked. What is left over in a span would be lost.
+func (d *drain) exactly(h *held, booked, estimate time.Duration) (length time.Duration) {
+	for ; h != nil && length < estimate; h = h.next {
+		if price := d.leastCall(h); length == 0 && price <= booked {
+			booked -= price
+		} else {
+			length += price
+		}
+	}
+	return length
+}
 
 // demand returns how much time the drain could use, and the price of one call.
 // Time that is booked and not used is lost to all replicas. So a drain that cannot
 // keep up with the whole rate asks only for the senders that are free, or about to be.
-func (d *drain) demand() (usable, call time.Duration, keepsUp bool) {
-	b, w := d.Settings.Batching, d.workers
+func (d *drain) demand(next *held) (usable, call time.Duration, keepsUp bool) {
+	b, w, price := d.Settings.Batching, d.workers, d.meter.priceOf(next)
 	ready := d.line.urgent.size + d.line.due.size + d.line.untried.size
-	if d.health.down() || !d.crowd.untriedAt().IsZero() && d.line.next(false, false) == nil {
-		return d.leastCall(), d.leastCall(), false
+	if d.health.down() || !d.crowd.untriedAt().IsZero() && ready == d.line.untried.size {
+		return d.leastCall(next), d.leastCall(next), false
 	}
-	perCall, perSender := 1, min(b.Size, 1+int(Linger/d.price))
+	perCall, perSender := 1, min(b.Size, 1+int(Linger/price))
 	if b.Prepaid {
 		perCall, perSender = min(ready, b.Size), b.Size
 	}
-	work := ready + len(d.bucket.messages)
+	work := ready + len(d.intake)
 	if d.crowd.messages == 0 { // or those in line may be waiting for long
-		work = d.line.size - w.carrying + len(d.bucket.messages)
+		work = d.unsent()
 	}
-	call = max(d.price*time.Duration(perCall), d.callPrice)
+	call = max(price*time.Duration(perCall), d.meter.callPrice)
 	seats := min(d.Settings.MaxInFlight*perSender, ready+w.carrying)
-	latency := d.ledger.latency
+	latency := d.latency
 	if keepsUp = latency.Seconds() <= call.Seconds()*float64(seats)/float64(perCall); !keepsUp {
 		free := min(ready, (d.Settings.MaxInFlight-w.sending)*perSender)
 		work = min(work, free+int(time.Duration(seats)*pace.Slack/2/latency))
 	}
-	calls := min(time.Duration(work/perCall), 2*d.ledger.ahead/call+1)
+	calls := min(time.Duration(work/perCall), (2*d.ledger.ahead+d.meter.messages.Credit)/call+1)
 	return calls * call, call, keepsUp
 }
 
 func (d *drain) ask(ctx context.Context, booking Booking, now time.Time) {
 	d.ledger.asking, d.ledger.askedAt = true, now
-	d.workers.running.Go(func() {
+	d.workers.call(func() func(time.Time) {
 		grant, err := d.Schedule.Book(ctx, booking)
-		d.workers.booked <- booked{grant, now.Add(booking.Rest), err}
+		return func(answered time.Time) { d.judgeBooking(booked{grant, now.Add(booking.Rest), err}, answered) }
 	})
 }
 
 func (d *drain) judgeBooking(b booked, now time.Time) {
 	l := d.ledger
 	l.asking = false
-	if b.err != nil {
+	if errors.Is(b.err, context.Canceled) {
+		return
+	} else if b.err != nil {
 		l.failures++
 		l.askAt = now.Add(Backoff(l.failures, MinAhead, time.Second))
 		d.Log.Warn("cannot book time to send in; holding all messages and retrying", "error", b.err)
@@ -146,5 +169,6 @@ func (d *drain) judgeBooking(b booked, now time.Time) {
 		l.Spans = append(l.Spans, b.Span)
 	} else {
 		l.askAt = b.From
+		d.meter.messages.CloseUntil(earlier(b.From, now)) // waiting for a turn earns no burst
 	}
 }

@@ -15,29 +15,7 @@ import (
 	"log/slog"
 	"sync"
 	"time"
-
-	"shaper/internal/shaper/pace"
 )
-
-// Settings are a Shaper's limits. Apart from those marked optional, all must
-// be above zero.
-type Settings struct {
-	Rate        pace.Rate
-	Requests    pace.Rate     // optional; limits calls, where Rate limits messages
-	Margin      time.Duration // optional; see pace.Rate.Price
-	Batching    Batching
-	MaxInFlight int
-	Capacity    int
-	MaxBytes    int64
-	// OrderKey is optional. Messages with the same topic and the same non-empty
-	// order key are delivered one at a time, in order.
-	OrderKey func(*Message) []byte
-	// OrderAcrossTopics leaves the topic out of that.
-	OrderAcrossTopics bool
-	Retry             RetryPolicy
-	// Grace is how long sends in flight may take once a term ends.
-	Grace time.Duration
-}
 
 // Shaper is one pipeline. Set the exported fields, then call Run once.
 type Shaper struct {
@@ -46,12 +24,14 @@ type Shaper struct {
 	Sink        Sink
 	DeadLetters DeadLetters
 	Schedule    Schedule // optional
+	Quota       Quota    // optional
+	Diverter    Diverter // needed by Tenants.Divert
 	Stats       *Stats
 	Log         *slog.Logger
 
 	// These outlive a term, so that a rebalance forgives no debt and cuts no
 	// Retry-After short. Only the drain touches them.
-	gate   pace.Gate
+	meter  *meter
 	health health
 }
 
@@ -59,7 +39,8 @@ type Shaper struct {
 // finish, and hands everything else back to the source.
 func (s *Shaper) Run(ctx context.Context) error {
 	s.Log = QuietLog(s.Log)
-	s.health = health{policy: s.Settings.Retry, log: s.Log}
+	s.meter = newMeter(&s.Settings)
+	s.health = health{policy: s.Settings.Retry, log: s.Log, adaptive: s.Settings.Adaptive != nil}
 	for failures := 0; ctx.Err() == nil; {
 		term, err := s.Source.Next(ctx)
 		if err == nil {
@@ -83,16 +64,16 @@ func (s *Shaper) Run(ctx context.Context) error {
 // serve fills and drains a bucket for the length of one term.
 func (s *Shaper) serve(ctx context.Context, term Term) error {
 	ctx, end := context.WithCancel(ctx)
-	bucket := NewBucket(s.Settings.Capacity, s.Settings.MaxBytes)
+	buckets, intake := newBuckets(&s.Settings, s.Stats)
 	var (
 		filling sync.WaitGroup
 		fillErr error
 	)
 	filling.Go(func() {
 		defer end()
-		fillErr = term.Fill(ctx, bucket)
+		fillErr = term.Fill(ctx, buckets)
 	})
-	newDrain(s, term, bucket).run(ctx)
+	newDrain(ctx, s, term, intake).run(ctx)
 	filling.Wait()
 	if err := term.Close(); err != nil {
 		s.Log.Warn("could not save the last acknowledgements; those messages will be delivered again", "error", err)

@@ -21,8 +21,9 @@ type Source interface {
 // rebalance and a shutdown take the same path, and no message outlives the
 // term that fetched it.
 type Term interface {
-	// Fill puts messages in the bucket until ctx is done or the term ends.
-	Fill(ctx context.Context, bucket *Bucket) error
+	// Fill puts messages in the bucket of their lane, until ctx is done or the
+	// term ends. A full lane must not hold up another.
+	Fill(ctx context.Context, lanes []*Bucket) error
 	// Leads reports whether no other process can have taken over by now.
 	// It must not block.
 	Leads(now time.Time) bool

@@ -13,7 +13,9 @@ type Stats struct {
 	Attempts     atomic.Int64
 	Delivered    atomic.Int64
 	DeadLettered atomic.Int64
-	// Dropped counts messages that an at-most-once source could not keep.
+	// Diverted counts messages that were moved to the overflow queue.
+	Diverted atomic.Int64
+	// Dropped counts messages that were given up, as the settings allow.
 	Dropped atomic.Int64
 	// Expired counts messages that the broker deleted before they were read.
 	Expired atomic.Int64
@@ -25,6 +27,7 @@ func (s *Stats) LogValue() slog.Value {
 		slog.Int64("attempts", s.Attempts.Load()),
 		slog.Int64("delivered", s.Delivered.Load()),
 		slog.Int64("dead_lettered", s.DeadLettered.Load()),
+		slog.Int64("diverted", s.Diverted.Load()),
 		slog.Int64("dropped", s.Dropped.Load()),
 		slog.Int64("expired", s.Expired.Load()),
 	)

@@ -2,13 +2,16 @@ package shaper
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 )
 
-// maxStores is the most dead-letter writes in flight.
-const maxStores = 16
+const (
+	// maxStores is the most dead-letter writes in flight.
+	maxStores = 16
+	// otherCalls are one each to the schedule, the quota and the overflow queue.
+	otherCalls = 3
+)
 
 // flight is one call of the sink.
 type flight struct {
@@ -17,6 +20,15 @@ type flight struct {
 	at       time.Time
 	probe    bool // the sink was down
 	result   Result
+}
+
+func (f *flight) add(h *held) {
+	h.attempts++
+	attempt := Attempt{Message: h.Message, Number: h.attempts, At: f.at}
+	if h.trial != nil {
+		attempt.Previous = h.err
+	}
+	f.held, f.attempts = append(f.held, h), append(f.attempts, attempt)
 }
 
 // workers does the drain's I/O. The result channels are as large as the work
@@ -35,10 +47,10 @@ type workers struct {
 	carrying int // messages in those
 
 	toStore queue
-	stored  chan *held
 	storing int
 
-	booked chan booked
+	// called has the conclusions of all other calls, for the drain to run.
+	called chan func(now time.Time)
 }
 
 func newWorkers(ctx context.Context, s *Shaper) *workers {
@@ -49,8 +61,7 @@ func newWorkers(ctx context.Context, s *Shaper) *workers {
 		abandon: abandon,
 		toSend:  make(chan *flight, s.Settings.MaxInFlight),
 		sent:    make(chan *flight, s.Settings.MaxInFlight),
-		stored:  make(chan *held, maxStores),
-		booked:  make(chan booked, 1),
+		called:  make(chan func(time.Time), maxStores+otherCalls),
 	}
 }
 
@@ -102,37 +113,19 @@ func (w *workers) runSender() {
 	}
 }
 
-// store writes a message's dead letter, as soon as a writer is free.
-func (w *workers) store(h *held) {
-	if w.storing == maxStores {
-		w.toStore.push(h)
-		return
-	}
-	w.storing++
-	w.running.Go(func() {
-		if h.storeErr = w.DeadLetters.Store(w.ctx, *h.letter); h.storeErr == nil {
-			h.Receipt.Ack()
-			w.Stats.DeadLettered.Add(1)
-		} else if errors.Is(h.storeErr, ErrDropped) {
-			h.Receipt.Ack()
-			w.Stats.Dropped.Add(1)
-		}
-		w.stored <- h
-	})
-}
-
-// storeDone frees a writer, once its result is taken from stored.
-func (w *workers) storeDone() {
-	w.storing--
-	if w.toStore.head != nil {
-		w.store(w.toStore.pop())
-	}
+// call runs work in a goroutine. What it returns is run by the drain.
+func (w *workers) call(work func() (conclude func(now time.Time))) {
+	w.running.Go(func() { w.called <- work() })
 }
 
 // stop waits for the work in flight, and abandons it after the grace period.
-func (w *workers) stop() {
+func (w *workers) stop(now func() time.Time) {
 	defer w.abandon()
 	defer time.AfterFunc(w.Settings.Grace, w.abandon).Stop()
 	close(w.toSend)
 	w.running.Wait()
+	w.toStore = queue{} // so that concluding starts nothing new
+	for len(w.called) > 0 {
+		(<-w.called)(now())
+	}
 }

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -52,7 +53,7 @@ func (r *Receiver) Config(rate int) string { return r.ConfigWith(fmt.Sprintf("ra
 
 // ConfigWith is Config with any keys for the limit.
 func (r *Receiver) ConfigWith(limit string) string {
-	return fmt.Sprintf("limit: {%s}\nsink: {http: {url: %q}}\nadmin: {listen: off}\n", limit, r.URL)
+	return fmt.Sprintf("limit: {%s}\nsink: {http: {url: %q, headers: {Group: '{{header.Group}}'}}}\nadmin: {listen: off}\n", limit, r.URL)
 }
 
 // Answer sets the function that chooses each status. With 0 the connection is dropped.
@@ -106,7 +107,10 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
 	}
 	r.mu.Unlock()
 	if request.N >= 0 {
-		r.Attempt(history.Attempt{Message: request.N, At: passedGate, Delivered: status/100 == 2})
+		r.Attempt(history.Attempt{
+			Message: request.N, At: passedGate, Delivered: status/100 == 2,
+			Bytes: len(request.Body), Group: cmp.Or(incoming.Header.Get("Group"), incoming.Header.Get("Shaper-Topic")),
+		})
 	}
 	if status == 0 {
 		panic(http.ErrAbortHandler)

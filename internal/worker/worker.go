@@ -24,6 +24,7 @@ import (
 type Broker interface {
 	shaper.Source
 	shaper.DeadLetters
+	shaper.Diverter
 	schedule.Store
 	checker
 	// Publish returns how many messages, from the first on, are confirmed.
@@ -87,10 +88,24 @@ func (w *Worker) schedule() shaper.Schedule {
 	return schedule.NewMemory(w.Broker, settings.DearestCall(), w.log)
 }
 
+func (w *Worker) quota() shaper.Quota {
+	switch limit := w.config.Limit; {
+	case limit.Quota.Count == 0:
+		return nil
+	case w.shared != nil:
+		return schedule.NewQuota(w.shared.Counter(), limit, w.log)
+	default:
+		return schedule.NewQuota(schedule.StoredCounter{Store: w.Broker}, limit, w.log)
+	}
+}
+
 func (w *Worker) newBroker() (Broker, error) {
 	c := w.config
 	if c.Source.NATS != nil {
-		options := nats.Options{NATS: c.Source.NATS, DeadLetter: c.DeadLetter, Ordered: len(c.Order.Keys()) > 0, Replica: c.Replica()}
+		options := nats.Options{
+			NATS: c.Source.NATS, DeadLetter: c.DeadLetter, Ordered: len(c.Order.Keys()) > 0, Replica: c.Replica(),
+			Lanes: c.Lanes, Diverts: c.Limit.Diverts(),
+		}
 		return nats.New(options, &w.Stats, w.log), nil
 	}
 	var decode kafka.Decoder
@@ -126,8 +141,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	var reporting sync.WaitGroup
 	reporting.Go(func() { w.reportProgress(ctx) })
 	pipeline := shaper.Shaper{
-		Settings: w.config.Settings(), Source: w.Broker, Sink: w.sink, DeadLetters: w.Broker, Schedule: w.schedule(),
-		Stats: &w.Stats, Log: w.log,
+		Settings: w.config.Settings(), Source: w.Broker, Sink: w.sink, DeadLetters: w.Broker, Diverter: w.Broker,
+		Schedule: w.schedule(), Quota: w.quota(), Stats: &w.Stats, Log: w.log,
 	}
 	err = errors.Join(pipeline.Run(ctx), w.Close())
 	cancel()

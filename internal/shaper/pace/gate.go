@@ -15,6 +15,10 @@ const Slack = 5 * time.Millisecond
 
 // Gate decides when the next send may go. The zero Gate is open.
 type Gate struct {
+	// Credit is lateness that is made good beyond Slack. It turns the gate into a
+	// token bucket: B-1 prices of it allow a burst of B.
+	Credit time.Duration
+
 	due time.Time
 }
 
@@ -23,8 +27,17 @@ func (g *Gate) Due() time.Time { return g.due }
 
 // Pay records a send made at now, which must not be before Due.
 func (g *Gate) Pay(now time.Time, price time.Duration) {
-	g.CloseUntil(now.Add(-Slack))
+	g.CloseUntil(now.Add(-max(Slack, g.Credit)))
 	g.due = g.due.Add(price)
+}
+
+// Reprice scales what is owed for a change of price. What has been earned is never
+// worth more sends afterwards.
+func (g *Gate) Reprice(now time.Time, factor float64) {
+	g.CloseUntil(now.Add(-max(Slack, g.Credit)))
+	if owed := g.due.Sub(now); owed > 0 || factor < 1 {
+		g.due = now.Add(time.Duration(min(float64(owed)*factor, 1<<62)) + 1)
+	}
 }
 
 // CloseUntil admits nothing before t, and forfeits any lateness before it.

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"shaper/internal/history"
 	"shaper/internal/shaper/pace"
@@ -107,5 +108,40 @@ func TestOrdinaryLatenessCostsNothing(t *testing.T) {
 func TestMarginLengthensThePeriod(t *testing.T) {
 	if got := (pace.Rate{Count: 100, Period: time.Second}).Price(95 * time.Millisecond); got != 11*time.Millisecond {
 		t.Errorf("price = %v, want 11ms", got)
+	}
+}
+
+func TestTimetable(t *testing.T) {
+	paris, _ := time.LoadLocation("Europe/Paris")
+	table := pace.Timetable{Zone: paris, Entries: []pace.Entry{
+		{Days: [7]bool{time.Friday: true}, From: 9 * time.Hour, To: 17 * time.Hour, Rate: pace.Rate{Count: 1}},
+		{Days: [7]bool{time.Friday: true}, From: 12 * time.Hour, To: 6 * time.Hour, Rate: pace.Rate{Count: 2}},
+	}}
+	for at, want := range map[string]float64{ // 3 July 2026 is a Friday, and Paris two hours ahead
+		"07-03 03:00:00": 0, "07-03 06:59:59": 0, "07-03 07:00:00": 1, "07-03 14:59:59": 1, "07-03 15:00:00": 2, "07-04 03:59:59": 2, "07-04 04:00:00": 0, "07-04 12:00:00": 0,
+	} {
+		now, _ := time.Parse(time.DateTime, "2026-"+at)
+		if got, stable := table.At(now, pace.Rate{}); got.Count != want || now.Add(stable).Second() != 0 {
+			t.Errorf("at %s: entry %v for %v", at, got.Count, stable)
+		}
+	}
+}
+
+func TestWindowsTileTheCalendar(t *testing.T) {
+	for _, name := range []string{"UTC", "Europe/Paris", "Asia/Kathmandu", "America/Santiago"} { // the last skips a midnight
+		zone, err := time.LoadLocation(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, unit := range []pace.Unit{pace.Hour, pace.Day, pace.Month} {
+			_, at := unit.Window(time.Date(2026, 1, 1, 1, 1, 1, 1, zone))
+			for at.Year() == 2026 {
+				start, end := unit.Window(at)
+				if lastStart, _ := unit.Window(end.Add(-1)); !start.Equal(at) || !lastStart.Equal(at) || !end.After(at) || at.Minute() != 0 {
+					t.Fatalf("the %s at %v is %v to %v", unit, at, start, end)
+				}
+				at = end
+			}
+		}
 	}
 }

@@ -39,17 +39,20 @@ const (
 
 // Broker implements shaper.Source and shaper.DeadLetters.
 type Broker struct {
-	config *config.Kafka
-	dead   config.DeadLetter
-	decode Decoder
-	stats  *shaper.Stats
-	log    *slog.Logger
-	quiet  *slog.Logger
+	config        *config.Kafka
+	dead          config.DeadLetter
+	lanes         []config.Lane
+	overflowTopic string // empty unless tenants are diverted
+	decode        Decoder
+	stats         *shaper.Stats
+	log           *slog.Logger
+	quiet         *slog.Logger
 
 	sasl      sasl.Mechanism
 	transport *kafka.Transport
 	client    *kafka.Client
 	publisher *kafka.Writer
+	states    states
 
 	// Only Next and Close touch these.
 	balancer *balancer
@@ -63,6 +66,12 @@ type Decoder func(ctx context.Context, m *shaper.Message) error
 func New(whole *config.Config, decode Decoder, stats *shaper.Stats, log *slog.Logger) (*Broker, error) {
 	c := whole.Source.Kafka
 	b := &Broker{config: c, dead: whole.DeadLetter, decode: decode, stats: stats, log: log, quiet: shaper.QuietLog(log), balancer: &balancer{replica: whole.Replica()}}
+	b.lanes, b.states.names = whole.Lanes, map[string]bool{}
+	known := append(b.deadTopics(c.Topics), c.Topics...)
+	if whole.Limit.Diverts() {
+		b.overflowTopic = slices.Min(c.Topics) + "." + c.Group + ".overflow"
+		known = append(known, b.overflowTopic)
+	}
 	var err error
 	if b.sasl, err = mechanism(c.SASL); err != nil {
 		return nil, err
@@ -72,7 +81,7 @@ func New(whole *config.Config, decode Decoder, stats *shaper.Stats, log *slog.Lo
 		TLS:            c.TLS.Client(),
 		SASL:           b.sasl,
 		MetadataTTL:    metadataTTL,
-		MetadataTopics: append(b.deadTopics(c.Topics), c.Topics...),
+		MetadataTopics: known,
 	}
 	b.client = &kafka.Client{Addr: kafka.TCP(b.addresses()...), Transport: b.transport, Timeout: requestTimeout}
 	b.publisher = b.newWriter()
@@ -185,9 +194,9 @@ func (b *Broker) explain(err error) error {
 	case slices.Contains([]kafka.Error{kafka.SASLAuthenticationFailed, kafka.UnsupportedSASLMechanism, kafka.IllegalSASLState}, code):
 		fix = "check source.kafka.sasl"
 	case code == kafka.TopicAuthorizationFailed:
-		fix = "grant Read and Describe on the source topics, and Create, Write, Read and Describe on the dead-letter topics"
+		fix = "grant Read and Describe on the source topics, and Create, Write, Read and Describe on the dead-letter and overflow topics"
 	case code == kafka.GroupAuthorizationFailed:
-		fix = fmt.Sprintf("grant Read on the groups %q and %q", b.config.Group, b.controlGroup())
+		fix = fmt.Sprintf("grant Read on the group %q, and on the prefix %q", b.config.Group, b.sideGroup(""))
 	case code == kafka.InconsistentGroupProtocol:
 		fix = fmt.Sprintf("another program uses the group %q; give shaper its own in source.kafka.group", b.config.Group)
 	case shaper.IsTLSError(err) || strings.Contains(fmt.Sprint(err), "expecting TLS"): // kafka-go has no type for it

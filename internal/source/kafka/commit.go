@@ -51,6 +51,7 @@ func (t *term) keepCommitting(ctx context.Context) {
 			t.quiet.Warn("cannot commit offsets; retrying", "error", err)
 		} else if all {
 			lastFull = time.Now()
+			t.refreshStates(ctx)
 		}
 	}
 }
@@ -73,7 +74,7 @@ func (t *term) commitProgress(ctx context.Context, all bool) error {
 	request := kafka.OffsetCommitRequest{GroupID: t.config.Group, GenerationID: int(t.generation.ID), MemberID: t.generation.MemberID}
 	err := t.commit(ctx, request, commits)
 	if errors.Is(err, kafka.OffsetMetadataTooLarge) {
-		t.quiet.Warn("the broker's offset.metadata.max.bytes is below its default of 4096, so a restart may repeat more messages")
+		t.quiet.Warn("the list of finished messages exceeds the broker's offset.metadata.max.bytes, so a restart may repeat more messages")
 		for id, c := range commits {
 			commits[id] = commit{offset: c.offset}
 		}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 
@@ -17,10 +18,13 @@ import (
 
 // A dead-letter topic is a log, so replaying is reading it. Two committed offsets
 // per partition say how: the pipeline's own group has how far it has replayed,
-// and the control group has how far it should. `shaper dlq replay` moves the second.
+// and the side group "replay" has how far it should. `shaper dlq replay` moves the second.
 
-// deadLetterBytes is the size limit of a dead-letter topic that we create.
-const deadLetterBytes = 64 << 20
+// The settings of topics that we create.
+const (
+	deadLetterBytes   = 64 << 20
+	overflowRetention = 30 * 24 * time.Hour
+)
 
 func (b *Broker) deadTopics(sources []string) []string {
 	topics := make([]string, len(sources))
@@ -35,11 +39,36 @@ func (b *Broker) deadTopics(sources []string) []string {
 func (b *Broker) Store(ctx context.Context, letter shaper.DeadLetter) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	topic := b.dead.TopicFor(letter.Topic)
-	partitions, err := b.ensureDeadTopic(ctx, topic)
+	return b.produce(ctx, b.dead.TopicFor(letter.Topic), []shaper.DeadLetter{letter})
+}
+
+// Divert implements shaper.Diverter.
+func (b *Broker) Divert(ctx context.Context, messages []*shaper.Message) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return b.produce(ctx, b.overflowTopic, deadletter.Diverted(messages))
+}
+
+// produce writes letters as one batch, to the partition of the first one's key.
+func (b *Broker) produce(ctx context.Context, topic string, letters []shaper.DeadLetter) error {
+	records := make([]kafka.Record, len(letters))
+	for i, l := range letters {
+		headers := deadletter.Letter{DeadLetter: l, Consumer: b.config.Group}.Encode()
+		records[i] = kafka.Record{Key: kafka.NewBytes(l.Key), Value: kafka.NewBytes(l.Value), Headers: toHeaders(headers)}
+	}
+	partitions, err := b.ensureTopic(ctx, topic)
+	var response *kafka.ProduceResponse
 	if err == nil {
-		headers := deadletter.Letter{DeadLetter: letter, Consumer: b.config.Group}.Encode()
-		err = b.produce(ctx, topic, partitions, letter.Message, headers)
+		response, err = b.client.Produce(ctx, &kafka.ProduceRequest{
+			Topic:        topic,
+			Partition:    kafka.Murmur2Balancer{}.Balance(kafka.Message{Key: letters[0].Key}, partitions...),
+			RequiredAcks: kafka.RequireAll,
+			Compression:  kafka.Snappy, // what arrived compressed may fit no other way
+			Records:      kafka.NewRecordReader(records...),
+		})
+	}
+	if err == nil {
+		err = response.Error
 	}
 	if err != nil {
 		return b.explain(fmt.Errorf("topic %q: %w", topic, err))
@@ -47,28 +76,11 @@ func (b *Broker) Store(ctx context.Context, letter shaper.DeadLetter) error {
 	return nil
 }
 
-// produce writes one record by itself, so that one that is refused takes no
-// other with it.
-func (b *Broker) produce(ctx context.Context, topic string, partitions []int, m *shaper.Message, headers []shaper.Header) error {
-	record := kafka.Record{Key: kafka.NewBytes(m.Key), Value: kafka.NewBytes(m.Value), Headers: toHeaders(headers)}
-	response, err := b.client.Produce(ctx, &kafka.ProduceRequest{
-		Topic:        topic,
-		Partition:    kafka.Murmur2Balancer{}.Balance(kafka.Message{Key: m.Key}, partitions...),
-		RequiredAcks: kafka.RequireAll,
-		Compression:  kafka.Snappy, // what arrived compressed may fit no other way
-		Records:      kafka.NewRecordReader(record),
-	})
-	if err != nil {
-		return err
-	}
-	return response.Error
-}
-
-// ensureDeadTopic returns the partitions of a topic, creating it if need be.
-func (b *Broker) ensureDeadTopic(ctx context.Context, name string) ([]int, error) {
+// ensureTopic returns the partitions of a topic, creating it if need be.
+func (b *Broker) ensureTopic(ctx context.Context, name string) ([]int, error) {
 	topics, err := b.topics(ctx, []string{name})
 	if err == nil && errors.Is(topics[0].Error, kafka.UnknownTopicOrPartition) {
-		if err = b.createDeadTopic(ctx, name); err == nil {
+		if err = b.createTopic(ctx, name); err == nil {
 			topics, err = b.topics(ctx, []string{name})
 		}
 	}
@@ -81,10 +93,14 @@ func (b *Broker) ensureDeadTopic(ctx context.Context, name string) ([]int, error
 	return partitionIDs(topics)[name], nil
 }
 
-func (b *Broker) createDeadTopic(ctx context.Context, name string) error {
+func (b *Broker) createTopic(ctx context.Context, name string) error {
 	sources, err := b.sourceTopics(ctx)
 	if err != nil {
 		return err
+	}
+	retention := "-1"
+	if name == b.overflowTopic { // it keeps what has been delivered too, so it cannot keep all for ever
+		retention = strconv.FormatInt(overflowRetention.Milliseconds(), 10)
 	}
 	replicas := 1 // as safe as the safest source
 	for _, source := range sources {
@@ -96,7 +112,7 @@ func (b *Broker) createDeadTopic(ctx context.Context, name string) error {
 		Topic: name, NumPartitions: 1, ReplicationFactor: replicas,
 		ConfigEntries: []kafka.ConfigEntry{
 			{ConfigName: "cleanup.policy", ConfigValue: "delete"},
-			{ConfigName: "retention.ms", ConfigValue: "-1"},
+			{ConfigName: "retention.ms", ConfigValue: retention},
 			{ConfigName: "retention.bytes", ConfigValue: "-1"},
 			{ConfigName: "max.message.bytes", ConfigValue: strconv.Itoa(deadLetterBytes)},
 		},
@@ -106,7 +122,7 @@ func (b *Broker) createDeadTopic(ctx context.Context, name string) error {
 	}
 	switch {
 	case err == nil:
-		b.log.Info("created the dead-letter topic", "topic", name)
+		b.log.Info("created a topic", "topic", name)
 	case !errors.Is(err, kafka.TopicAlreadyExists):
 		return fmt.Errorf("cannot create it, so please do: %w", err)
 	}
@@ -125,7 +141,7 @@ func (b *Broker) replayRequests(ctx context.Context, sources []string) (map[stri
 	if err != nil {
 		return nil, nil, err
 	}
-	commits, err := b.committed(ctx, b.controlGroup(), partitions)
+	commits, err := b.committed(ctx, b.sideGroup("replay"), partitions)
 	if errors.Is(err, kafka.GroupAuthorizationFailed) {
 		err = nil // then nobody can ask for a replay either, and is told why
 	}
@@ -183,7 +199,7 @@ func (b *Broker) Replay(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return retry(ctx, func() error {
-		return b.commit(ctx, kafka.OffsetCommitRequest{GroupID: b.controlGroup(), GenerationID: -1}, limits)
+		return b.commit(ctx, kafka.OffsetCommitRequest{GroupID: b.sideGroup("replay"), GenerationID: -1}, limits)
 	})
 }
 

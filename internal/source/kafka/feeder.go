@@ -16,9 +16,10 @@ const (
 	maxInflaters = 8
 )
 
-// feeder decodes fetched batches into the bucket, taking the partitions in turn.
+// feeder decodes one lane's batches into its bucket, taking the partitions in turn.
 type feeder struct {
 	*term
+	buffer    *buffer
 	bucket    *shaper.Bucket
 	inflaters int
 }
@@ -27,7 +28,7 @@ func (f *feeder) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		moved := false
 		for _, p := range f.partitions {
-			if p.bytes.Load() > 0 && !p.broken && !p.progress.full() {
+			if p.buffer == f.buffer && p.bytes.Load() > 0 && !p.broken && (f.bucket.Refuses() || !p.progress.full()) {
 				moved = f.feed(ctx, p) || moved
 			}
 		}
@@ -90,7 +91,7 @@ func (f *feeder) close(p *partition) {
 	p.account(-p.reading.size())
 	p.reading = nil
 	if p.bytes.Load() < maxShare {
-		f.buffer.drained.raise()
+		f.drained.raise()
 	}
 }
 
@@ -100,7 +101,7 @@ func (f *feeder) put(ctx context.Context, p *partition, r *record) error {
 	}
 	r.locate(p.partitionID)
 	m := &r.Message
-	if p.replay {
+	if p.replay || p.overflow {
 		letter, err := f.ownLetter(r)
 		if errors.Is(err, deadletter.ErrForeign) {
 			r.Ack()
@@ -114,6 +115,9 @@ func (f *feeder) put(ctx context.Context, p *partition, r *record) error {
 		if err := f.decode(ctx, m); err != nil {
 			return err
 		}
+	}
+	if p.replay {
+		return f.bucket.Replay(ctx, m)
 	}
 	return f.bucket.Put(ctx, m)
 }

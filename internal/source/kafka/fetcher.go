@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// bufferBytes is the budget for batches that wait for room in the bucket.
+	// bufferBytes is each lane's budget for batches that wait for room in the bucket.
 	bufferBytes = 4 << 20
 	// A response holds about responseBytes, and maxShare of any one partition,
 	// but its first batch always comes whole.
@@ -70,7 +70,7 @@ func (f *fetcher) run(ctx context.Context) error {
 		var tick <-chan time.Time
 		var drained signal
 		if heldBack {
-			tick, drained = ticker.C, f.buffer.drained
+			tick, drained = ticker.C, f.drained
 		}
 		select {
 		case result := <-f.results:
@@ -115,7 +115,7 @@ func (f *fetcher) startFetches(ctx context.Context) (heldBack bool) {
 // hasRoom lets a partition with no backlog through even when the buffer is
 // full, so that a hot partition does not starve the quiet ones.
 func (f *fetcher) hasRoom(p *partition) bool {
-	return p.bytes.Load() < f.share && (!p.behind || f.buffer.bytes.Load() < bufferBytes)
+	return p.bytes.Load() < f.share && (!p.behind || p.buffer.bytes.Load() < bufferBytes)
 }
 
 func (f *fetcher) findLeaders(ctx context.Context, now time.Time) {
@@ -207,7 +207,7 @@ func (f *fetcher) accept(p *partition, fetched fetchedPartition) error {
 	}
 	batches, err := splitBatches(fetched.Records, fetched.AbortedTransactions)
 	// Over budget, only a trickle is kept. The rest is fetched again later.
-	if f.buffer.bytes.Load() < bufferBytes || int64(len(fetched.Records)) <= f.share {
+	if p.buffer.bytes.Load() < bufferBytes || int64(len(fetched.Records)) <= f.share {
 		for _, b := range batches {
 			if b.end > p.position && b.BaseOffset < p.limit {
 				p.push(b)

@@ -7,14 +7,11 @@ import (
 	"time"
 )
 
-// buffer accounts for the batches between the fetcher and the feeder.
+// buffer accounts for one lane's batches between the fetcher and its feeder.
 type buffer struct {
-	bytes   atomic.Int64
-	filled  signal // the feeder may have work
-	drained signal // the fetcher may have room
+	bytes  atomic.Int64
+	filled signal // the feeder may have work
 }
-
-func newBuffer() *buffer { return &buffer{filled: make(signal, 1), drained: make(signal, 1)} }
 
 // signal wakes one goroutine. Raising it never blocks.
 type signal chan struct{}
@@ -31,9 +28,10 @@ type partition struct {
 	partitionID
 	progress *progress
 	buffer   *buffer
-	// A dead-letter partition is read only up to limit, to replay it.
-	replay bool
-	limit  int64
+	// A partition of dead letters or of the overflow has messages in that format.
+	// The first is read only up to limit, to replay it.
+	replay, overflow bool
+	limit            int64
 
 	// The fetcher owns these.
 	position int64 // the next offset to fetch; negative until known

@@ -2,35 +2,63 @@ package kafka
 
 import (
 	"context"
+	"sync"
 
 	"github.com/segmentio/kafka-go"
 )
 
-// controlGroup has no members. Its commits hold what must outlive a process, which
-// needs no topic, and no permission beyond reading.
-func (b *Broker) controlGroup() string { return b.config.Group + ".control" }
+// sideGroup names a group with no members. Its commits hold something that must
+// outlive a process, which needs no topic, and no permission beyond reading.
+func (b *Broker) sideGroup(name string) string { return b.config.Group + "." + name }
 
-// SaveState implements schedule.Store. The state is the metadata of a commit for
-// partition 0 of each topic, so that it survives a change to the list of topics.
-func (b *Broker) SaveState(ctx context.Context, state []byte) error {
+// states is those that this process has saved.
+type states struct {
+	mu    sync.Mutex
+	names map[string]bool
+}
+
+// SaveState implements schedule.Store.
+func (b *Broker) SaveState(ctx context.Context, name string, state []byte) error {
+	b.states.mu.Lock()
+	defer b.states.mu.Unlock()
+	b.states.names[name] = true
+	return b.saveState(ctx, name, state)
+}
+
+// saveState puts the state in the metadata of a commit for partition 0 of each
+// topic, so that it survives a change to the list of topics.
+func (b *Broker) saveState(ctx context.Context, name string, state []byte) error {
 	commits := map[partitionID]commit{}
 	for _, topic := range b.config.Topics {
 		commits[partitionID{topic, 0}] = commit{offset: -1, metadata: string(state)} // -1 keeps lag monitors quiet
 	}
-	return b.commit(ctx, kafka.OffsetCommitRequest{GroupID: b.controlGroup(), GenerationID: -1}, commits)
+	return b.commit(ctx, kafka.OffsetCommitRequest{GroupID: b.sideGroup(name), GenerationID: -1}, commits)
 }
 
 // LoadState implements schedule.Store.
-func (b *Broker) LoadState(ctx context.Context) ([]byte, error) {
+func (b *Broker) LoadState(ctx context.Context, name string) ([]byte, error) {
 	partitions := map[string][]int{}
 	for _, topic := range b.config.Topics {
 		partitions[topic] = []int{0}
 	}
-	commits, err := b.committed(ctx, b.controlGroup(), partitions)
+	commits, err := b.committed(ctx, b.sideGroup(name), partitions)
 	for _, topic := range b.config.Topics {
 		if state := commits[partitionID{topic, 0}].metadata; state != "" {
 			return []byte(state), nil
 		}
 	}
 	return nil, err
+}
+
+// refreshStates saves them again as they are, or the broker would expire them.
+func (b *Broker) refreshStates(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	b.states.mu.Lock()
+	defer b.states.mu.Unlock()
+	for name := range b.states.names {
+		if state, _ := b.LoadState(ctx, name); state != nil {
+			_ = b.saveState(ctx, name, state) // there are a thousand more chances before it expires
+		}
+	}
 }

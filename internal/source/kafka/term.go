@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
+	"shaper/internal/config"
 	"shaper/internal/shaper"
 )
 
@@ -28,7 +30,8 @@ type term struct {
 	owned      map[string][]int
 	replays    offsets // how far each dead-letter partition is to be replayed
 	partitions []*partition
-	buffer     *buffer
+	buffers    []*buffer // by lane
+	drained    signal    // the fetcher may have room
 
 	stopUpkeep context.CancelFunc
 	upkeep     sync.WaitGroup // heartbeats and commits, which go on until Close
@@ -43,7 +46,10 @@ func newTerm(b *Broker, generation *kafka.Generation, known map[string][]int) *t
 		release:    func() { close(released) },
 		known:      known,
 		owned:      map[string][]int{},
-		buffer:     newBuffer(),
+		drained:    make(signal, 1),
+	}
+	for range max(len(b.lanes), 1) + min(len(b.overflowTopic), 1) {
+		t.buffers = append(t.buffers, &buffer{filled: make(signal, 1)})
 	}
 	for topic, assigned := range generation.Assignments {
 		for _, a := range assigned {
@@ -75,6 +81,11 @@ func (t *term) open(ctx context.Context) error {
 		}
 		all := maps.Clone(t.owned)
 		maps.Copy(all, dead)
+		if t.overflowTopic != "" && len(t.owned) > 0 {
+			if all[t.overflowTopic], err = t.ensureTopic(ctx, t.overflowTopic); err != nil {
+				return t.explain(fmt.Errorf("topic %q: %w", t.overflowTopic, err))
+			}
+		}
 		commits, err = t.committed(ctx, t.config.Group, all)
 		return err
 	})
@@ -82,7 +93,8 @@ func (t *term) open(ctx context.Context) error {
 		return err
 	}
 	for id, resume := range commits {
-		p := newPartition(id, resume, t.buffer)
+		p := newPartition(id, resume, t.buffers[t.laneOf(id.topic)])
+		p.overflow = id.topic == t.overflowTopic
 		if _, p.replay = dead[id.topic]; p.replay {
 			if p.limit = t.replays[id]; p.limit == 0 && resume.offset < 0 {
 				continue // never replayed
@@ -95,6 +107,16 @@ func (t *term) open(ctx context.Context) error {
 	t.upkeep.Go(func() { t.keepLease(upkeep) })
 	t.upkeep.Go(func() { t.keepCommitting(upkeep) })
 	return nil
+}
+
+// laneOf gives dead letters the user's last lane, and the overflow the one after.
+func (t *term) laneOf(topic string) int {
+	if topic == t.overflowTopic {
+		return len(t.buffers) - 1
+	} else if i := slices.IndexFunc(t.lanes, func(l config.Lane) bool { return slices.Contains(l.From, topic) }); i >= 0 {
+		return i
+	}
+	return max(len(t.lanes)-1, 0)
 }
 
 // replayedTopics returns the topics whose dead letters are ours to replay. That
@@ -113,7 +135,7 @@ func (t *term) ownedCount() (n int) {
 }
 
 // Fill implements shaper.Term.
-func (t *term) Fill(ctx context.Context, bucket *shaper.Bucket) error {
+func (t *term) Fill(ctx context.Context, lanes []*shaper.Bucket) error {
 	ctx, end := context.WithCancel(ctx)
 	var (
 		running  sync.WaitGroup
@@ -123,7 +145,9 @@ func (t *term) Fill(ctx context.Context, bucket *shaper.Bucket) error {
 		defer end()
 		fetchErr = newFetcher(t).run(ctx)
 	})
-	running.Go(func() { (&feeder{term: t, bucket: bucket}).run(ctx) })
+	for i, bucket := range lanes {
+		running.Go(func() { (&feeder{term: t, buffer: t.buffers[i], bucket: bucket}).run(ctx) })
+	}
 	err := t.watch(ctx)
 	end()
 	running.Wait()

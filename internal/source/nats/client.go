@@ -34,6 +34,9 @@ type Options struct {
 	// Ordered makes a reader wait for what its predecessor held, to keep key order.
 	Ordered bool
 	Replica config.Replica
+	Lanes   []config.Lane
+	// Diverts adds the overflow stream as the last lane.
+	Diverts bool
 }
 
 // Broker implements shaper.Source and shaper.DeadLetters.
@@ -48,8 +51,8 @@ type Broker struct {
 	embedded *embedded // nil unless this process runs the server
 	conn     *nats.Conn
 	js       jetstream.JetStream
-	stream   string // config.Stream, or the one found by subject
-	lastSeen memory
+	stream   string  // config.Stream, or the one found by subject
+	feeds    []*feed // by lane
 
 	deadStreamExists atomic.Bool
 }
@@ -71,15 +74,18 @@ func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 	if err != nil {
 		return nil, b.explain(err)
 	}
-	consumer, err := b.ensureConsumer(ctx, stream)
-	if err != nil {
+	t := &term{Broker: b}
+	for _, f := range b.feedsOf(stream) {
+		r, err := b.newReader(ctx, f, stream)
+		if err != nil {
+			return nil, b.explain(err)
+		}
+		t.readers = append(t.readers, r)
+	}
+	if t.lease, err = b.acquireLease(ctx, stream.CachedInfo().Config, func() bool { return t.mayBeInUse(ctx) }); err != nil {
 		return nil, b.explain(err)
 	}
-	lease, err := b.acquireLease(ctx, stream.CachedInfo().Config, consumer)
-	if err != nil {
-		return nil, b.explain(err)
-	}
-	return newReader(b, stream, lease), nil
+	return t, nil
 }
 
 // Check reaches the server and the stream, and changes nothing.
@@ -98,12 +104,20 @@ func (b *Broker) Check(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", b.explain(err)
 	}
-	state := "exists"
-	if _, err = b.findConsumer(ctx, stream); errors.Is(err, jetstream.ErrConsumerNotFound) {
-		state, err = "will be created", b.checkCreatable(ctx, stream)
+	summary := fmt.Sprintf("%s has stream %s with %d messages", server, b.stream, stream.CachedInfo().State.Msgs)
+	for _, f := range b.feedsOf(stream) {
+		if f.overflow {
+			continue
+		}
+		state := "exists"
+		if _, err = f.findConsumer(ctx, stream); errors.Is(err, jetstream.ErrConsumerNotFound) {
+			state, err = "will be created", f.checkCreatable(ctx, stream)
+		}
+		if summary += fmt.Sprintf("; consumer %s %s", f.durable, state); err != nil {
+			break
+		}
 	}
-	return fmt.Sprintf("%s has stream %s with %d messages; consumer %s %s",
-		server, b.stream, stream.CachedInfo().State.Msgs, b.config.Durable, state), b.explain(err)
+	return summary, b.explain(err)
 }
 
 // Close closes the connection, and stops the embedded server.

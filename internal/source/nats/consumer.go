@@ -5,49 +5,42 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// openStream returns the source stream. Only an embedded one is ever created.
-func (b *Broker) openStream(ctx context.Context) (jetstream.Stream, error) {
-	if b.stream == "" {
-		name, err := b.js.StreamNameBySubject(ctx, b.config.Subjects[0])
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			return nil, setupErrorf("no stream captures %q; create one (nats stream add NAME --subjects %[1]q), "+
-				"or set core: true to accept at-most-once delivery", b.config.Subjects[0])
-		} else if err != nil {
-			return nil, fmt.Errorf("looking for the stream of %q: %w", b.config.Subjects[0], err)
-		}
-		b.stream = name
-	}
-	stream, err := b.js.Stream(ctx, b.stream)
-	if b.config.Embedded != nil {
-		stream, err = b.provideStream(ctx, stream, err)
-	}
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, setupErrorf("stream %q does not exist; correct the name, or create it (nats stream add %[1]s)", b.stream)
-	} else if err != nil {
-		return nil, fmt.Errorf("stream %q: %w", b.stream, err)
-	}
-	if missing := uncaptured(stream.CachedInfo().Config, b.config.Subjects); len(missing) > 0 {
-		return nil, setupErrorf("stream %q does not capture %q, only %s; correct source.nats.subjects, or add it to the stream",
-			b.stream, missing[0], strings.Join(stream.CachedInfo().Config.Subjects, ", "))
-	}
-	return stream, nil
+// feed is the consumer of one lane.
+type feed struct {
+	*Broker
+	durable  string
+	subjects []string // none for all
+	overflow bool
+	lastSeen memory
 }
 
-// uncaptured returns the subjects that can never be in a stream.
-func uncaptured(stream jetstream.StreamConfig, subjects []string) []string {
-	if stream.Mirror != nil || len(stream.Sources) > 0 || stream.SubjectTransform != nil {
-		return nil // what it stores is not what it lists
+func (b *Broker) feedsOf(source jetstream.Stream) []*feed {
+	if b.feeds != nil {
+		return b.feeds
 	}
-	return slices.DeleteFunc(slices.Clone(subjects), func(subject string) bool {
-		return slices.ContainsFunc(stream.Subjects, func(captured string) bool { return server.SubjectsCollide(captured, subject) })
-	})
+	var inLanes []string
+	for _, lane := range b.config.Lanes {
+		b.feeds = append(b.feeds, &feed{Broker: b, durable: b.config.Durable + "-" + lane.Name, subjects: lane.From})
+		inLanes = append(inLanes, lane.From...)
+	}
+	switch {
+	case len(b.feeds) > 0 && !coversAll(inLanes, source.CachedInfo().Config):
+		b.log.Warn("only the subjects of the lanes are read, and the stream may have others", "lanes", inLanes, "stream", source.CachedInfo().Config.Subjects)
+	case len(b.feeds) > 0:
+	case b.config.Embedded != nil: // its stream has only our subjects, which may change
+		b.feeds = []*feed{{Broker: b, durable: b.config.Durable}}
+	default:
+		b.feeds = []*feed{{Broker: b, durable: b.config.Durable, subjects: b.config.Subjects}}
+	}
+	if b.config.Diverts {
+		b.feeds = append(b.feeds, &feed{Broker: b, durable: b.config.Durable, overflow: true})
+	}
+	return b.feeds
 }
 
 // memory is what it takes to bring a deleted consumer back.
@@ -57,49 +50,55 @@ type memory struct {
 }
 
 // ensureConsumer never updates a consumer, which would overwrite an operator's settings.
-func (b *Broker) ensureConsumer(ctx context.Context, stream jetstream.Stream) (jetstream.Consumer, error) {
-	consumer, err := b.findConsumer(ctx, stream)
+func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) (jetstream.Consumer, error) {
+	consumer, err := f.findConsumer(ctx, stream)
 	if !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return consumer, err
 	}
-	if err := b.checkCreatable(ctx, stream); err != nil {
+	if err := f.checkCreatable(ctx, stream); err != nil {
 		return nil, err
 	}
 	info := stream.CachedInfo()
 	settings := jetstream.ConsumerConfig{
-		Durable:       b.config.Durable,
+		Durable:       f.durable,
 		AckPolicy:     jetstream.AckExplicitPolicy,
-		AckWait:       b.config.AckWait,
+		AckWait:       f.config.AckWait,
 		MaxAckPending: -1, // the bucket is the limit
 	}
 	// Servers before 2.10 know only the singular.
-	if subjects := b.config.Subjects; len(subjects) == 1 && b.config.Embedded == nil {
+	if subjects := f.subjects; len(subjects) == 1 {
 		settings.FilterSubject = subjects[0]
-	} else if b.config.Embedded == nil {
+	} else {
 		settings.FilterSubjects = subjects
 	}
-	if last := b.lastSeen.consumer; b.lastSeen.streamCreated.Equal(info.Created) {
+	if last := f.lastSeen.consumer; f.lastSeen.streamCreated.Equal(info.Created) {
 		settings = last.Config // an operator may have set a filter
 		if info.Config.Retention == jetstream.LimitsPolicy {
 			settings.DeliverPolicy, settings.OptStartTime = jetstream.DeliverByStartSequencePolicy, nil
 			settings.OptStartSeq = max(last.AckFloor.Stream+1, last.Config.OptStartSeq)
 		}
 	}
+	if f.lastSeen.consumer == nil && f.durable != f.config.Durable && info.Config.Retention == jetstream.LimitsPolicy {
+		// A pipeline that gains lanes goes on from where its one consumer was.
+		if before, err := stream.Consumer(ctx, f.config.Durable); err == nil {
+			settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, before.CachedInfo().AckFloor.Stream+1
+		}
+	}
 	consumer, err = stream.CreateConsumer(ctx, settings)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
-		return nil, setupErrorf("cannot create consumer %q: %w; give source.nats.durable the name of an existing one, or change subjects", b.config.Durable, err)
+		return nil, setupErrorf("cannot create consumer %q: %w; give source.nats.durable the name of an existing one, or change subjects", f.durable, err)
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot create consumer %q: %w", b.config.Durable, err)
+		return nil, fmt.Errorf("cannot create consumer %q: %w", f.durable, err)
 	}
-	b.log.Info("created the consumer", "stream", b.stream, "consumer", b.config.Durable)
+	f.log.Info("created the consumer", "stream", stream.CachedInfo().Config.Name, "consumer", f.durable)
 	return consumer, nil
 }
 
 // checkCreatable finds out why our consumer could not be created, without trying.
-func (b *Broker) checkCreatable(ctx context.Context, stream jetstream.Stream) error {
+func (f *feed) checkCreatable(ctx context.Context, stream jetstream.Stream) error {
 	var major, minor int
-	_, _ = fmt.Sscanf(b.conn.ConnectedServerVersion(), "%d.%d", &major, &minor)
-	if len(b.config.Subjects) > 1 && major == 2 && minor < 10 { // it would ignore the filters
+	_, _ = fmt.Sscanf(f.conn.ConnectedServerVersion(), "%d.%d", &major, &minor)
+	if len(f.subjects) > 1 && major == 2 && minor < 10 { // it would ignore the filters
 		return setupErrorf("NATS before 2.10 cannot filter on several subjects; give source.nats.subjects one, with wildcards if need be")
 	}
 	if stream.CachedInfo().Config.Retention != jetstream.WorkQueuePolicy {
@@ -108,18 +107,18 @@ func (b *Broker) checkCreatable(ctx context.Context, stream jetstream.Stream) er
 	var err error
 	for other := range stream.ListConsumers(ctx).Info() { // what this misses, the server refuses
 		theirs := jetstream.StreamConfig{Subjects: orAll(filtersOf(other.Config))}
-		if ours := orAll(b.config.Subjects); other.Name != b.config.Durable && len(uncaptured(theirs, ours)) < len(ours) {
+		if ours := orAll(f.subjects); other.Name != f.durable && len(uncaptured(theirs, ours)) < len(ours) {
 			err = setupErrorf("stream %q is a work queue, and consumer %q reads these subjects already; "+
-				"set source.nats.durable to that name, or choose other subjects", b.stream, other.Name)
+				"set source.nats.durable to that name, or choose other subjects", stream.CachedInfo().Config.Name, other.Name)
 		}
 	}
 	return err
 }
 
 // findConsumer returns an existing consumer, if it is fit for us.
-func (b *Broker) findConsumer(ctx context.Context, stream jetstream.Stream) (jetstream.Consumer, error) {
+func (f *feed) findConsumer(ctx context.Context, stream jetstream.Stream) (jetstream.Consumer, error) {
 	const fix = "choose another name in source.nats.durable, and shaper will create it"
-	name := b.config.Durable
+	name := f.durable
 	consumer, err := stream.Consumer(ctx, name)
 	if errors.Is(err, jetstream.ErrNotPullConsumer) {
 		return nil, setupErrorf("consumer %q is a push consumer; %s", name, fix)
@@ -138,11 +137,11 @@ func (b *Broker) findConsumer(ctx context.Context, stream jetstream.Stream) (jet
 		return nil, setupErrorf("consumer %q has priority groups; %s", name, fix)
 	}
 	if c.MaxDeliver > 0 {
-		b.quiet.Warn("the consumer has a delivery limit; each restart of shaper uses one delivery, and a message that runs out is lost; set it to -1", "consumer", name, "max_deliver", c.MaxDeliver)
+		f.quiet.Warn("the consumer has a delivery limit; each restart of shaper uses one delivery, and a message that runs out is lost; set it to -1", "consumer", name, "max_deliver", c.MaxDeliver)
 	}
-	want := slices.Sorted(slices.Values(b.config.Subjects))
-	if has := filtersOf(c); len(want) > 0 && b.config.Embedded == nil && !slices.Equal(has, want) {
-		b.quiet.Warn("the consumer keeps its own filter, which differs from source.nats.subjects", "consumer", name, "filter", has)
+	want := slices.Sorted(slices.Values(f.subjects))
+	if has := filtersOf(c); len(want) > 0 && !slices.Equal(has, want) {
+		f.quiet.Warn("the consumer keeps its own filter, which differs from source.nats.subjects", "consumer", name, "filter", has)
 	}
 	return consumer, nil
 }

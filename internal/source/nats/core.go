@@ -27,26 +27,32 @@ type subscriber struct {
 func (*subscriber) Leads(time.Time) bool { return true }
 
 // Fill implements shaper.Term.
-func (s *subscriber) Fill(ctx context.Context, bucket *shaper.Bucket) error {
-	for _, subject := range s.config.Subjects {
-		subscription, err := s.conn.QueueSubscribe(subject, s.config.Durable, func(msg *nats.Msg) { s.receive(msg, bucket) })
-		if err != nil {
-			return err
+func (s *subscriber) Fill(ctx context.Context, lanes []*shaper.Bucket) error {
+	for i, bucket := range lanes {
+		subjects := s.config.Subjects
+		if len(s.config.Lanes) > 0 {
+			subjects = s.config.Lanes[i].From
 		}
-		s.subscriptions = append(s.subscriptions, subscription)
-		if err := subscription.SetPendingLimits(1<<16, max(8<<20, 2*int(s.conn.MaxPayload()))); err != nil {
-			return err
+		for _, subject := range subjects {
+			subscription, err := s.conn.QueueSubscribe(subject, s.config.Durable, func(msg *nats.Msg) { s.receive(ctx, msg, bucket) })
+			if err != nil {
+				return err
+			}
+			s.subscriptions = append(s.subscriptions, subscription)
+			if err := subscription.SetPendingLimits(1<<16, max(8<<20, 2*int(s.conn.MaxPayload()))); err != nil {
+				return err
+			}
 		}
 	}
 	if err := s.conn.FlushTimeout(requestTimeout); err != nil {
 		return err
 	}
 	s.log.Info("subscribed to plain NATS; delivery is at most once", "subjects", s.config.Subjects, "queue", s.config.Durable)
-	ctx, end := context.WithCancel(ctx)
+	replay, end := context.WithCancel(ctx)
 	replaying := make(chan struct{})
 	go func() {
 		defer close(replaying)
-		s.replayWhenAsked(ctx, bucket)
+		s.replayWhenAsked(replay, lanes[len(lanes)-1])
 	}()
 	for shaper.Sleep(ctx, time.Second) && !s.conn.IsClosed() {
 		s.countOverrun()
@@ -57,15 +63,17 @@ func (s *subscriber) Fill(ctx context.Context, bucket *shaper.Bucket) error {
 }
 
 // A wide wildcard would otherwise feed us our own dead letters and requests.
-var ownSubjects = []string{deadSubjectRoot, "$JS.", nats.InboxPrefix}
+var ownSubjects = []string{ownSubjectRoot, "$JS.", nats.InboxPrefix}
 
-func (s *subscriber) receive(msg *nats.Msg, bucket *shaper.Bucket) {
+func (s *subscriber) receive(ctx context.Context, msg *nats.Msg, bucket *shaper.Bucket) {
 	if slices.ContainsFunc(ownSubjects, func(prefix string) bool { return strings.HasPrefix(msg.Subject, prefix) }) {
 		return
 	}
 	m := toMessage(msg.Subject, msg.Header, msg.Data)
 	m.ID, m.Time, m.Receipt = nuid.Next(), time.Now(), s
-	if s.unsent.Add(1); !bucket.TryPut(&m) {
+	if s.unsent.Add(1); bucket.Refuses() {
+		_ = bucket.Put(ctx, &m) // if the term has ended, Close counts it
+	} else if !bucket.TryPut(&m) {
 		s.unsent.Add(-1)
 		s.drop(1)
 	}

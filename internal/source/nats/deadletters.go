@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -23,7 +22,7 @@ import (
 // appends a marker. The reader sends the letters ahead of the last marker again,
 // and deletes each once it is settled.
 const (
-	deadSubjectRoot = "_SHAPER.dlq."
+	deadSubjectRoot = ownSubjectRoot + "dlq."
 	replayPoll      = time.Second
 )
 
@@ -112,10 +111,7 @@ func (b *Broker) scan(ctx context.Context, stream jetstream.Stream, from, end ui
 			return err
 		}
 		from = msg.Sequence + 1
-		// These are the server's: the original ones were stored under other names.
-		maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Nats-") })
-		stored := toMessage(msg.Subject, msg.Header, msg.Data)
-		letter, err := deadletter.Decode(&stored)
+		letter, err := decodeLetter(msg.Subject, msg.Header, msg.Data)
 		if err == nil {
 			err = visit(msg.Sequence, letter)
 		}
@@ -124,6 +120,13 @@ func (b *Broker) scan(ctx context.Context, stream jetstream.Stream, from, end ui
 		}
 	}
 	return nil
+}
+
+func decodeLetter(subject string, header nats.Header, data []byte) (deadletter.Letter, error) {
+	stored := toMessage(subject, header, data)
+	// These are the server's: the original ones were stored under other names.
+	stored.Headers = slices.DeleteFunc(stored.Headers, func(h shaper.Header) bool { return strings.HasPrefix(h.Name, "Nats-") })
+	return deadletter.Decode(&stored)
 }
 
 // withDeadStream calls f, unless there are no dead letters yet.
@@ -178,7 +181,7 @@ func (b *Broker) replayWhenAsked(ctx context.Context, bucket *shaper.Bucket) {
 		err = b.scan(ctx, stream, next, marker.Sequence, func(sequence uint64, letter deadletter.Letter) error {
 			b.quiet.Info("replaying dead letters")
 			letter.Receipt, next = replayed{b, stream, sequence}, sequence+1
-			return bucket.Put(ctx, letter.Message)
+			return bucket.Replay(ctx, letter.Message)
 		})
 		if err == nil {
 			next = marker.Sequence

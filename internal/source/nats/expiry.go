@@ -20,7 +20,7 @@ type expiry struct {
 	checkedAt time.Time
 }
 
-func newExpiry(ctx context.Context, r *reader) (*expiry, error) {
+func newExpiry(ctx context.Context, r *reader, back span) (*expiry, error) {
 	stream, err := r.source.Info(ctx)
 	if err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func newExpiry(ctx context.Context, r *reader) (*expiry, error) {
 	if r.info.Delivered.Consumer > 0 {
 		e.newest = r.info.Delivered.Stream
 	}
-	if back := r.inherited; back.Count > 0 && stream.State.FirstSeq > back.First && r.info.Delivered.Consumer > 0 {
+	if back.Count > 0 && stream.State.FirstSeq > back.First && r.info.Delivered.Consumer > 0 {
 		e.report(min(back.Count, stream.State.FirstSeq-back.First), back.First)
 	}
 	return e, nil
@@ -81,5 +81,5 @@ func (e *expiry) ours(ctx context.Context, meta *nats.MsgMetadata) uint64 {
 func (e *expiry) report(lost, from uint64) {
 	total := e.stats.Expired.Add(int64(lost))
 	e.quiet.Error("the stream removed messages before they were read; raise its limits or the rate, or set its discard policy to new",
-		"stream", e.stream, "lost", lost, "from_sequence", from, "lost_in_all", total)
+		"stream", e.source.CachedInfo().Config.Name, "lost", lost, "from_sequence", from, "lost_in_all", total)
 }

@@ -37,6 +37,7 @@ type delivery struct {
 type holding struct {
 	conn       *nats.Conn
 	maxDeliver int
+	letters    bool // the messages are in the format of dead letters
 
 	mu         sync.Mutex
 	bySequence map[uint64]*delivery
@@ -56,6 +57,12 @@ func (h *holding) add(msg *nats.Msg, meta *nats.MsgMetadata) *delivery {
 	// The timestamp tells this stream from an earlier one of the same name.
 	d.ID = meta.Stream + ":" + strconv.FormatUint(sequence, 10) + ":" + strconv.FormatInt(meta.Timestamp.UnixMilli(), 10)
 	d.Offset, d.Time, d.Receipt = int64(sequence), meta.Timestamp, d
+	if h.letters {
+		if letter, err := decodeLetter(msg.Subject, msg.Header, msg.Data); err == nil { // anything else goes as it is
+			d.Message = *letter.Message
+			d.Receipt = d
+		}
+	}
 	d.last = h.maxDeliver > 0 && meta.NumDelivered >= uint64(h.maxDeliver)
 	h.bySequence[sequence] = d
 	return d

@@ -35,8 +35,8 @@ type leaseRecord struct {
 	Pipeline uint64 `json:"pipeline,string,omitempty"`
 	// Shared means that others with a shared limit may read beside the holder.
 	Shared bool `json:"shared,omitempty"`
-	// HandedBack is what the last holder had fetched but not sent when it stopped.
-	HandedBack span `json:"handed_back,omitzero"`
+	// HandedBack is what the last holder had fetched but not sent when it stopped, by consumer.
+	HandedBack map[string]span `json:"handed_back,omitempty"`
 }
 
 // span is Count messages, the oldest of which has the sequence First.
@@ -48,11 +48,13 @@ type span struct {
 // lease is the right to read one consumer.
 type lease struct {
 	shaper.Lease
-	store      jetstream.KeyValue
-	key        string
-	mine       leaseRecord
-	inherited  span
-	revision   uint64
+	store     jetstream.KeyValue
+	key       string
+	mine      leaseRecord
+	inherited map[string]span
+	revision  uint64
+	// mayBeInUse is asked if there is no lease. One can vanish, as when the server
+	// restarts, while its holder still sends.
 	mayBeInUse func() bool
 	// guest means that we read beside the holder, who alone replays dead letters.
 	guest bool
@@ -63,22 +65,17 @@ type lease struct {
 }
 
 // acquireLease stands by until the lease is ours.
-func (b *Broker) acquireLease(ctx context.Context, source jetstream.StreamConfig, consumer jetstream.Consumer) (*lease, error) {
+func (b *Broker) acquireLease(ctx context.Context, source jetstream.StreamConfig, mayBeInUse func() bool) (*lease, error) {
 	store, err := b.leaseStore(ctx, source)
 	if err != nil {
 		return nil, fmt.Errorf("the key-value bucket %q, which holds the lease: %w", leaseBucket, err)
 	}
 	l := &lease{
-		store: store,
-		key:   b.pipelineKey("lease"),
-		mine:  leaseRecord{Version: leaseVersion, Holder: b.id, Pipeline: b.config.Replica.Pipeline, Shared: b.config.Replica.Shared && b.embedded == nil},
-		lost:  make(chan struct{}),
-	}
-	// A lease can vanish, as when the server restarts, while its holder still
-	// sends. The holder of an embedded server's lease cannot outlive it.
-	l.mayBeInUse = func() bool {
-		info, err := consumer.Info(ctx)
-		return b.embedded == nil && (err != nil || info.NumAckPending > 0 || info.NumWaiting > 0)
+		store:      store,
+		key:        b.pipelineKey("lease"),
+		mine:       leaseRecord{Version: leaseVersion, Holder: b.id, Pipeline: b.config.Replica.Pipeline, Shared: b.config.Replica.Shared && b.embedded == nil},
+		lost:       make(chan struct{}),
+		mayBeInUse: mayBeInUse,
 	}
 	if err := l.await(ctx, func() {
 		b.stats.Joined.Store(true)
@@ -258,13 +255,13 @@ func (l *lease) follow(ctx context.Context) {
 }
 
 // release lets a standby take over at once. If it fails, the lease runs out.
-func (l *lease) release(handedBack span) {
+func (l *lease) release(handedBack map[string]span) {
 	l.stop()
 	l.renewing.Wait()
 	if l.guest {
 		return
 	} else if l.mine.Shared {
-		handedBack = span{} // the others take those at once
+		handedBack = nil // the others take those at once
 	}
 	_ = l.write(context.Background(), leaseRecord{Version: leaseVersion, HandedBack: handedBack})
 }

@@ -47,6 +47,14 @@ func (b *Broker) Publish(ctx context.Context, messages []shaper.Message) (int, e
 		}
 		sent++
 	}
+	if n, err := awaitAll(ctx, confirmations); err != nil {
+		return n, err
+	}
+	return sent, errors.Join(err, b.conn.FlushTimeout(requestTimeout))
+}
+
+// awaitAll returns how many, from the first on, are confirmed.
+func awaitAll(ctx context.Context, confirmations []jetstream.PubAckFuture) (int, error) {
 	for i, confirmation := range confirmations {
 		select {
 		case <-confirmation.Ok():
@@ -56,7 +64,7 @@ func (b *Broker) Publish(ctx context.Context, messages []shaper.Message) (int, e
 			return i, ctx.Err()
 		}
 	}
-	return sent, errors.Join(err, b.conn.FlushTimeout(requestTimeout))
+	return len(confirmations), nil
 }
 
 // publishable returns the subjects that reach the pipeline.

@@ -23,16 +23,13 @@ const (
 	recoveryPoll     = 250 * time.Millisecond
 )
 
-var (
-	errConsumerGone = errors.New("the consumer was deleted")
-	errLeaseLost    = errors.New("the lease has gone to another process, or was deleted")
-)
+var errConsumerGone = errors.New("the consumer was deleted")
 
-// reader implements shaper.Term for one tenure of the lease.
+// reader reads one lane for one term.
 type reader struct {
-	*Broker
-	*lease
+	*feed
 	source        jetstream.Stream
+	sourceName    string
 	streamCreated time.Time
 	info          *jetstream.ConsumerInfo // as of the start
 	holding       *holding
@@ -49,44 +46,27 @@ type reader struct {
 	parked     []*delivery
 }
 
-func newReader(b *Broker, stream jetstream.Stream, l *lease) *reader {
+// newReader makes sure that the feed's consumer exists.
+func (b *Broker) newReader(ctx context.Context, f *feed, stream jetstream.Stream) (r *reader, err error) {
+	if f.overflow {
+		if stream, err = b.ensureOverflowStream(ctx, stream); err != nil {
+			return nil, err
+		}
+	}
+	_, err = f.ensureConsumer(ctx, stream)
 	return &reader{
-		Broker: b, lease: l, source: stream, streamCreated: stream.CachedInfo().Created,
-		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}},
-	}
-}
-
-// Fill implements shaper.Term.
-func (r *reader) Fill(ctx context.Context, bucket *shaper.Bucket) error {
-	if err := r.open(ctx); err != nil {
-		return err
-	}
-	ctx, end := context.WithCancelCause(ctx)
-	var running sync.WaitGroup
-	if !r.guest {
-		running.Go(func() { r.replayWhenAsked(ctx, bucket) })
-	}
-	running.Go(func() { r.remember(ctx) })
-	running.Go(func() { end(r.read(ctx, bucket)) })
-	select {
-	case <-r.lost:
-		end(errLeaseLost)
-	case <-ctx.Done():
-	}
-	running.Wait()
-	if r.guest && errors.Is(context.Cause(ctx), errLeaseLost) {
-		return nil // the holder has changed, which is routine
-	}
-	return context.Cause(ctx)
+		feed: f, source: stream, sourceName: stream.CachedInfo().Config.Name, streamCreated: stream.CachedInfo().Created,
+		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}, letters: f.overflow},
+	}, err
 }
 
 // open looks again at the stream and the consumer, as we may have stood by for long.
-func (r *reader) open(ctx context.Context) (err error) {
+func (r *reader) open(ctx context.Context, handedBack span) (err error) {
 	if r.info, err = r.describe(ctx); err != nil {
-		return fmt.Errorf("consumer %q: %w", r.config.Durable, err)
+		return fmt.Errorf("consumer %q: %w", r.durable, err)
 	}
-	if r.expiry, err = newExpiry(ctx, r); err != nil {
-		return fmt.Errorf("stream %q: %w", r.stream, err)
+	if r.expiry, err = newExpiry(ctx, r, handedBack); err != nil {
+		return fmt.Errorf("stream %q: %w", r.sourceName, err)
 	}
 	if r.puller, err = newPuller(r.conn, r.holding, r.info); err != nil {
 		return err
@@ -96,7 +76,7 @@ func (r *reader) open(ctx context.Context) (err error) {
 	var alive context.Context
 	alive, r.stopKeepAlive = context.WithCancel(context.WithoutCancel(ctx))
 	r.keepingAlive.Go(func() { r.holding.keepAlive(alive, slices.Min(r.ackWaits())) })
-	r.log.Info("reading from JetStream", "stream", r.stream, "consumer", r.config.Durable, "backlog", r.info.NumPending)
+	r.log.Info("reading from JetStream", "stream", r.sourceName, "consumer", r.durable, "backlog", r.info.NumPending)
 	return nil
 }
 
@@ -112,7 +92,7 @@ func (r *reader) remember(ctx context.Context) {
 
 // describe may be called from any goroutine, which Consumer.Info may not.
 func (r *reader) describe(ctx context.Context) (*jetstream.ConsumerInfo, error) {
-	consumer, err := r.js.Consumer(ctx, r.stream, r.config.Durable)
+	consumer, err := r.js.Consumer(ctx, r.sourceName, r.durable)
 	if err != nil {
 		return nil, err
 	}
@@ -233,20 +213,18 @@ func (r *reader) recover(ctx context.Context, bucket *shaper.Bucket) error {
 	return nil
 }
 
-// Close implements shaper.Term.
-func (r *reader) Close() error {
+// close returns what it has handed back.
+func (r *reader) close() (span, error) {
 	if r.stopKeepAlive == nil {
-		r.release(r.inherited)
-		return nil
+		return span{}, nil // it was never opened
 	}
 	r.puller.stop()
 	r.stopKeepAlive()
 	r.keepingAlive.Wait()
 	back, err := r.holding.handBack()
-	r.release(back)
 	if r.holding.spent > 0 {
 		r.stats.Expired.Add(int64(r.holding.spent))
 		r.log.Error("messages have used up the consumer's max_deliver, and will not come back", "lost", r.holding.spent)
 	}
-	return err
+	return back, err
 }

@@ -12,13 +12,13 @@ import (
 const stateBucket = "shaper-state"
 
 // SaveState implements schedule.Store.
-func (b *Broker) SaveState(ctx context.Context, state []byte) error {
+func (b *Broker) SaveState(ctx context.Context, name string, state []byte) error {
 	store, err := b.js.KeyValue(ctx, stateBucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		store, err = b.createStateBucket(ctx)
 	}
 	if err == nil {
-		_, err = store.Put(ctx, b.pipelineKey("state"), state)
+		_, err = store.Put(ctx, b.pipelineKey(name), state)
 	}
 	return b.stateError(err)
 }
@@ -35,11 +35,11 @@ func (b *Broker) createStateBucket(ctx context.Context) (jetstream.KeyValue, err
 }
 
 // LoadState implements schedule.Store.
-func (b *Broker) LoadState(ctx context.Context) ([]byte, error) {
+func (b *Broker) LoadState(ctx context.Context, name string) ([]byte, error) {
 	store, err := b.js.KeyValue(ctx, stateBucket)
 	var entry jetstream.KeyValueEntry
 	if err == nil {
-		entry, err = store.Get(ctx, b.pipelineKey("state"))
+		entry, err = store.Get(ctx, b.pipelineKey(name))
 	}
 	if errors.Is(err, jetstream.ErrBucketNotFound) || errors.Is(err, jetstream.ErrKeyNotFound) {
 		return nil, nil

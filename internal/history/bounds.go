@@ -1,0 +1,67 @@
+package history
+
+import (
+	"fmt"
+	"time"
+)
+
+func (h *History) checkBounds(p Promises) (errs []error) {
+	attempts := h.sorted()
+	if most, from := Busiest(timesOf(attempts), p.Period); most > p.Count {
+		errs = append(errs, fmt.Errorf("%w: %d attempts in the %v from %v, limit %d", ErrRate, most, p.Period, from, p.Count))
+	}
+	if most := heaviest(attempts, p.Period); p.Bytes > 0 && most > p.Bytes {
+		errs = append(errs, fmt.Errorf("%w: %d bytes and one message in %v, limit %d", ErrBytes, most, p.Period, p.Bytes))
+	}
+	for group, limit := range p.PerGroup {
+		if most, _ := Busiest(h.TimesOf(group), p.Period); most > limit {
+			errs = append(errs, fmt.Errorf("%w: %d attempts of %q in %v, limit %d", ErrGroup, most, group, p.Period, limit))
+		}
+	}
+	used := map[int64]int{}
+	for i := 0; p.Quota > 0 && i < len(attempts); i++ {
+		window := attempts[i].At.Truncate(p.QuotaWindow)
+		if used[window.Unix()]++; used[window.Unix()] == p.Quota+1 {
+			errs = append(errs, fmt.Errorf("%w: in the window from %v", ErrQuota, window))
+		}
+	}
+	return errs
+}
+
+// heaviest returns the most bytes in any window, leaving out its largest message.
+func heaviest(attempts []Attempt, window time.Duration) (most int) {
+	var largest []int // indexes in the window, of falling size
+	first, sum := 0, 0
+	for last, a := range attempts {
+		for len(largest) > 0 && attempts[largest[len(largest)-1]].Bytes <= a.Bytes {
+			largest = largest[:len(largest)-1]
+		}
+		for largest, sum = append(largest, last), sum+a.Bytes; a.At.Sub(attempts[first].At) >= window; first++ {
+			if sum -= attempts[first].Bytes; largest[0] == first {
+				largest = largest[1:]
+			}
+		}
+		most = max(most, sum-attempts[largest[0]].Bytes)
+	}
+	return most
+}
+
+// Busiest returns the most of the sorted times that fall in any half-open
+// window of that length, and where that window starts.
+func Busiest(times []time.Time, window time.Duration) (most int, from time.Time) {
+	first := 0
+	for last, t := range times {
+		for t.Sub(times[first]) >= window {
+			first++
+		}
+		if n := last - first + 1; n > most {
+			most, from = n, times[first]
+		}
+	}
+	return most, from
+}
+
+// PerSecond returns the average rate from the first of the sorted times to the last.
+func PerSecond(times []time.Time) float64 {
+	return float64(len(times)-1) / times[len(times)-1].Sub(times[0]).Seconds()
+}

@@ -1,0 +1,119 @@
+package schedule
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"shaper/internal/config"
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
+)
+
+// Tally is how much of a quota is used, in the window that ends at a time.
+type Tally struct {
+	Version int       `json:"version"`
+	Ends    time.Time `json:"window_ends"`
+	Used    int       `json:"used"`
+}
+
+// Change asks a Counter to add N to the count of a window, up to a limit.
+type Change struct {
+	Start, End time.Time
+	N, Limit   int
+	// Seen is the count as the caller last saw it. A lower one has been lost or
+	// rolled back, and is raised to that, and by Doubt for what other replicas have added.
+	Seen, Doubt int
+}
+
+// Counter keeps a Tally.
+type Counter interface {
+	// Add returns the count before and after.
+	Add(ctx context.Context, c Change) (before, after int, err error)
+}
+
+// Quota implements shaper.Quota.
+type Quota struct {
+	counter Counter
+	limit   config.Limit
+	log     *slog.Logger
+	seen    Tally
+}
+
+// NewQuota returns the quota of a limit.
+func NewQuota(counter Counter, limit config.Limit, log *slog.Logger) *Quota {
+	return &Quota{counter: counter, limit: limit, log: shaper.QuietLog(log)}
+}
+
+// Reserve implements shaper.Quota. It takes at most a twentieth of the quota at once.
+func (q *Quota) Reserve(ctx context.Context, n int) (shaper.Allowance, error) {
+	quota, now := q.limit.Quota, time.Now()
+	start, end := quota.Unit.Window(now.In(q.limit.TimeZone.Location))
+	// A send this close to the edge might be counted on its other side.
+	closes := end.Add(-min(pace.Slack+q.limit.Margin, end.Sub(start)/2))
+	if !now.Before(closes) {
+		return shaper.Allowance{Until: now.Add(end.Sub(now))}, nil
+	}
+	granted, err := q.add(ctx, start, end, min(n, max(quota.Count/20, 1)))
+	if err != nil || granted > 0 {
+		return shaper.Allowance{Sends: granted, Until: now.Add(closes.Sub(now))}, err
+	}
+	if q.seen.Used >= quota.Count && end.Sub(now) > time.Second {
+		q.log.Warn("the quota is used up; holding all messages", "quota", quota.Count, "until", end.Format(time.RFC3339))
+	}
+	// Another replica may give some back.
+	return shaper.Allowance{Until: now.Add(min(end.Sub(now), time.Minute))}, nil
+}
+
+// Return implements shaper.Quota.
+func (q *Quota) Return(ctx context.Context, n int) error {
+	start, end := q.limit.Quota.Unit.Window(time.Now().In(q.limit.TimeZone.Location))
+	if !end.Equal(q.seen.Ends) {
+		return nil
+	}
+	_, err := q.add(ctx, start, end, -n)
+	return err
+}
+
+func (q *Quota) add(ctx context.Context, start, end time.Time, n int) (added int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	change := Change{Start: start, End: end, N: n, Limit: q.limit.Quota.Count, Doubt: 16 * max(n, 1)}
+	if end.Equal(q.seen.Ends) {
+		change.Seen = q.seen.Used
+	}
+	before, after, err := q.counter.Add(ctx, change)
+	if err == nil {
+		q.seen = Tally{Ends: end, Used: after}
+	}
+	return after - before, err
+}
+
+// StoredCounter is the Counter of one active replica, in its broker.
+type StoredCounter struct{ Store Store }
+
+const quotaState = "quota"
+
+// Add implements Counter.
+func (s StoredCounter) Add(ctx context.Context, c Change) (before, after int, err error) {
+	stored, err := s.Store.LoadState(ctx, quotaState)
+	if err != nil {
+		return 0, 0, err
+	}
+	var t Tally
+	if stored != nil && (json.Unmarshal(stored, &t) != nil || t.Version != stateVersion) {
+		return 0, 0, fmt.Errorf("the stored count %.80q has a format that this release cannot read", stored)
+	}
+	// A window that overlaps ours counts too, as after a change of zone or a clock set back.
+	if t.Ends.After(c.Start) {
+		before = t.Used
+	}
+	before = max(before, c.Seen) // no other replica has been adding, so there is no doubt
+	after = max(min(before+c.N, max(c.Limit, before)), 0)
+	if stored, err = json.Marshal(Tally{stateVersion, c.End.UTC(), after}); err == nil {
+		err = s.Store.SaveState(ctx, quotaState, stored)
+	}
+	return before, after, err
+}

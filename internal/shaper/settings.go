@@ -1,0 +1,107 @@
+package shaper
+
+import (
+	"time"
+
+	"shaper/internal/shaper/pace"
+)
+
+// Settings are a Shaper's limits.
+type Settings struct {
+	// These must be above zero.
+	Rate        pace.Rate
+	MaxInFlight int
+	Capacity    int // of each lane
+	MaxBytes    int64
+	Batching    Batching
+	Retry       RetryPolicy
+	// Grace is how long sends in flight may take once a term ends.
+	Grace time.Duration
+
+	// The rest is optional.
+	Requests pace.Rate     // limits calls, where Rate limits messages
+	Bytes    pace.Rate     // limits the bytes of values
+	Margin   time.Duration // see pace.Rate.Price
+	Burst    int           // sends that idleness can earn
+	// Timetable has other rates than Rate for some times.
+	Timetable pace.Timetable
+	Adaptive  *Adaptive
+	Tenants   *Tenants
+	Lanes     []Lane
+
+	WhenFull Overflow
+	MaxAge   time.Duration
+	WhenOld  Overflow
+
+	// Messages with the same topic and the same non-empty OrderKey are delivered
+	// one at a time, in order. OrderAcrossTopics puts the lane in the topic's place.
+	OrderKey          func(*Message) []byte
+	OrderAcrossTopics bool
+}
+
+// Lane is a class of messages with room of its own. One without a weight is
+// strict: it goes before all lanes after it.
+type Lane struct {
+	Name   string
+	Weight int
+}
+
+// Tenants limits each value of a key, under the overall rate.
+type Tenants struct {
+	Key       func(*Message) []byte
+	Rate      pace.Rate
+	Overrides map[string]pace.Rate
+	// Divert moves a tenant's excess to the source's overflow queue, which is read
+	// as one more lane, the last.
+	Divert bool
+}
+
+// Adaptive lowers the rate, as far as Floor, while the sink is overloaded.
+type Adaptive struct {
+	Floor   pace.Rate
+	Latency time.Duration // above which it counts as overloaded; optional
+}
+
+// LaneCount returns the number of buckets that Term.Fill gets.
+func (s *Settings) LaneCount() int {
+	n := max(len(s.Lanes), 1)
+	if s.diverts() {
+		n++
+	}
+	return n
+}
+
+func (s *Settings) diverts() bool { return s.Tenants != nil && s.Tenants.Divert }
+
+func (s *Settings) callPrice() time.Duration {
+	if s.Requests.Count == 0 {
+		return 0
+	}
+	return s.Requests.Price(s.Margin)
+}
+
+// DearestCall is the most that one call can leave owing. For bytes that depends on
+// the message, but a whole period keeps any window from spanning two processes.
+func (s *Settings) DearestCall() time.Duration {
+	price := s.Rate.Price(s.Margin)
+	for _, entry := range s.Timetable.Entries {
+		price = max(price, entry.Rate.Price(s.Margin))
+	}
+	if s.Batching.Prepaid {
+		price *= time.Duration(min(s.Batching.Size, int(1<<62/price)))
+	}
+	return max(price, s.callPrice(), s.Bytes.Period)
+}
+
+// Share returns the part of Rate that a backlog of small messages can use.
+func (s *Settings) Share() float64 {
+	share := s.Rate.Share(s.Margin)
+	if s.Requests.Count == 0 {
+		return share
+	}
+	perCall := float64(s.Batching.Size)
+	if !s.Batching.Prepaid {
+		perCall = min(perCall, float64(1+pace.Slack/s.Rate.Price(s.Margin)))
+	}
+	return min(share, perCall/s.callPrice().Seconds()/s.Rate.PerSecond())
+}

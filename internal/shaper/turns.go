@@ -1,0 +1,108 @@
+package shaper
+
+import (
+	"container/heap"
+	"time"
+)
+
+// turns holds the untried messages, and decides whose turn it is: among lanes by
+// rank or weight, and among a lane's tenants in rotation. With neither it is one queue.
+type turns struct {
+	lanes     []lane
+	size      int
+	throttled timeHeap[*flow] // their tenant's gate is closed
+	clock     float64         // the virtual time of the last turn
+}
+
+type lane struct {
+	weight      float64 // 0 if strict
+	clock       float64 // when its next turn comes, in virtual time
+	first, last *flow   // those that may go, in rotation
+	common      flow    // of the messages with no tenant
+}
+
+// flow is one tenant's messages in one lane.
+type flow struct {
+	queue
+	lane   *lane
+	tenant *tenant
+	next   *flow
+}
+
+func newTurns(s *Settings) *turns {
+	t := &turns{lanes: make([]lane, s.LaneCount())}
+	for i := range t.lanes {
+		// The overflow lane counts as the last of the user's.
+		if t.lanes[i].weight = 1; len(s.Lanes) > 0 {
+			t.lanes[i].weight = float64(s.Lanes[min(i, len(s.Lanes)-1)].Weight)
+		}
+		t.lanes[i].common.lane = &t.lanes[i]
+	}
+	return t
+}
+
+func (t *turns) push(h *held) {
+	l := &t.lanes[h.bucket.lane]
+	f := &l.common
+	if h.tenant != nil {
+		if h.tenant.flows == nil {
+			h.tenant.flows = make([]flow, len(t.lanes))
+		}
+		f = &h.tenant.flows[h.bucket.lane]
+		f.lane, f.tenant = l, h.tenant
+	}
+	t.size++
+	if f.push(h); f.size == 1 {
+		t.join(f)
+	}
+}
+
+// join puts a flow at the end of its lane's rotation.
+func (t *turns) join(f *flow) {
+	l := f.lane
+	if l.first == nil {
+		l.first, l.clock = f, max(l.clock, t.clock) // an idle lane saves up no turns
+	} else {
+		l.last.next = f
+	}
+	l.last = f
+}
+
+func (l *lane) takeFirst() *flow {
+	f := l.first
+	l.first, f.next = f.next, nil
+	return f
+}
+
+// peek returns the flow whose head goes next, or nil.
+func (t *turns) peek(now time.Time) *flow {
+	for len(t.throttled) > 0 && !t.throttled[0].at.After(now) {
+		t.join(heap.Pop(&t.throttled).(timed[*flow]).item)
+	}
+	var best *lane
+	for i := range t.lanes {
+		l := &t.lanes[i]
+		for l.first != nil && l.first.tenant.closed(now) {
+			heap.Push(&t.throttled, timed[*flow]{l.first.tenant.gate.Due(), l.takeFirst()})
+		}
+		if l.first != nil && (best == nil || best.weight > 0 && l.weight > 0 && l.clock < best.clock) {
+			best = l
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return best.first
+}
+
+// pop takes the head of the flow that peek has just returned.
+func (t *turns) pop(f *flow) {
+	l := f.lane
+	if t.size--; l.weight > 0 {
+		t.clock = l.clock
+		l.clock += 1 / l.weight
+	}
+	if f.pop(); l.takeFirst().size > 0 {
+		t.join(f)
+	}
+}
