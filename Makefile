@@ -33,6 +33,7 @@ fuzz:
 
 bench: ## the figures in docs/performance.md
 	go test -tags integration -timeout 1h ./internal/e2e -run '^$$' -bench . -benchtime 1x
+	go test ./internal/shaper -run '^$$' -bench . -benchtime 3000000x
 
 lint:
 	go build ./...

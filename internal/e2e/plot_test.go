@@ -27,6 +27,10 @@ func plot(title, xLabel, yLabel string, curves []curve) []byte {
 	maxY = math.Ceil(maxY/stepY) * stepY
 	x := func(v float64) float64 { return left + (v-minX)/(maxX-minX)*(right-left) }
 	y := func(v float64) float64 { return bottom - v/maxY*(bottom-top) }
+	legend := top + 18
+	if last := curves[0].points; last[len(last)-1][1] > maxY/2 { // the curves end where it would be
+		legend = bottom - 18*float64(len(curves))
+	}
 	var out bytes.Buffer
 	text := func(x, y float64, attributes string, content any) {
 		fmt.Fprintf(&out, `<text x="%.0f" y="%.0f" %s>%s</text>`+"\n", x, y, attributes, html.EscapeString(fmt.Sprint(content)))
@@ -50,7 +54,7 @@ func plot(title, xLabel, yLabel string, curves []curve) []byte {
 			fmt.Fprintf(&out, "%.0f,%.0f ", x(p[0]), y(p[1]))
 		}
 		fmt.Fprintln(&out, `"/>`)
-		text(right, top+18*float64(i+1), `text-anchor="end" font-weight="bold" fill="`+colour+`"`, c.name)
+		text(right, legend+18*float64(i), `text-anchor="end" font-weight="bold" fill="`+colour+`"`, c.name)
 	}
 	return append(out.Bytes(), "</svg>\n"...)
 }

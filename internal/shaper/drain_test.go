@@ -2,10 +2,12 @@ package shaper_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -261,7 +263,9 @@ func (e *endless) Ack() {
 	}
 }
 
-func BenchmarkCore(b *testing.B) {
+func BenchmarkCore(b *testing.B) { benchmarkCore(b, nil) }
+
+func benchmarkCore(b *testing.B, tenants *shaper.Tenants) {
 	ctx, cancel := context.WithCancel(b.Context())
 	defer cancel()
 	e := &endless{done: cancel}
@@ -269,9 +273,26 @@ func BenchmarkCore(b *testing.B) {
 	e.left.Store(int64(b.N))
 	s := shaper.Shaper{Source: e, Sink: e, Stats: new(shaper.Stats), Log: slog.New(slog.DiscardHandler), Settings: shaper.Settings{
 		Rate: pace.Rate{Count: 1e9, Period: time.Second}, Batching: shaper.Batching{Size: 1}, MaxInFlight: 64, Capacity: 10_000, MaxBytes: 16 << 20, Grace: time.Second,
+		Tenants: tenants,
 	}}
 	b.ReportAllocs()
 	if err := s.Run(ctx); err != nil {
 		b.Fatal(err)
+	}
+}
+
+func BenchmarkTenants(b *testing.B) {
+	for _, tenants := range []uint64{100_000, 1_000_000, 1 << 62} {
+		b.Run(fmt.Sprint(tenants), func(b *testing.B) {
+			var n uint64
+			key := make([]byte, 8)
+			benchmarkCore(b, &shaper.Tenants{Rate: perSecond(100), Key: func(*shaper.Message) []byte {
+				n++
+				return binary.BigEndian.AppendUint64(key[:0], n%tenants)
+			}})
+			var memory runtime.MemStats
+			runtime.ReadMemStats(&memory)
+			b.ReportMetric(float64(memory.HeapSys)/(1<<20), "heap-MiB")
+		})
 	}
 }
