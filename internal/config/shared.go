@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -54,7 +55,7 @@ func (r *RedisURL) UnmarshalText(text []byte) error {
 	if err == nil {
 		r.Database, err = strconv.Atoi(cmp.Or(strings.Trim(u.Path, "/"), "0"))
 	}
-	if err != nil || u.RawQuery != "" || !strings.Contains(" redis rediss valkey valkeys ", " "+u.Scheme+" ") {
+	if err != nil || u.RawQuery != "" || !slices.Contains([]string{"redis", "rediss", "valkey", "valkeys"}, u.Scheme) {
 		return errors.New("not a Redis URL; write it like redis://localhost:6379, with no parameters, and put a password with special characters in limit.shared.password")
 	}
 	password, _ := u.User.Password()

@@ -51,7 +51,7 @@ func newClient(c *config.Shared, onConnect func()) redis.UniversalClient {
 
 func (r *Redis) explain(err error) error {
 	fix := ""
-	for prefix, advice := range map[string]string{
+	for prefix, advice := range map[string]string{ //nolint:gosec // error codes, not credentials
 		"MOVED":     "; set limit.shared.cluster: true",
 		"NOAUTH":    "; set limit.shared.password",
 		"WRONGPASS": "; check limit.shared.username and password",

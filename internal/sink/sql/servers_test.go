@@ -73,7 +73,9 @@ func TestADeadlockIsNotTheMessagesFault(t *testing.T) {
 		s := newSink(t, d, "table: orders, timeout: 1m")
 		go func() { result <- s.send(values(`{"id": 1}`, `{"id": 2}`)...)[0] }()
 		d.Await(d.Pick("postgres", "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()",
-			"SELECT count(*) FROM information_schema.processlist WHERE db = database() AND info LIKE 'INSERT%' AND time >= 1"), "1")
+			"mariadb", "SELECT count(*) FROM information_schema.processlist WHERE db = database() AND info LIKE 'INSERT%' AND time >= 1",
+			// MySQL's processlist fails while any other test's statement is not valid utf8mb3.
+			"SELECT count(*) FROM performance_schema.data_locks WHERE object_schema = database() AND lock_status = 'WAITING'"), "1")
 		_, err = tx.Exec("INSERT INTO orders (id) VALUES (1)")
 		testenv.Check(t, err)
 		if got := <-result; !got.Blameless || !strings.Contains(strings.ToLower(fmt.Sprint(got.Err)), "deadlock") {
