@@ -63,6 +63,7 @@ func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	asked := time.Now()
 	if err := m.recall(ctx); err != nil {
 		return shaper.Grant{}, fmt.Errorf("reading the time of the last send: %w", err)
 	}
@@ -77,7 +78,10 @@ func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant
 	if err != nil {
 		return shaper.Grant{}, fmt.Errorf("noting the time of this send: %w", err)
 	}
-	return shaper.Grant{Span: pace.Span{From: now, Length: booking.Length, Stretch: 1, Slack: sendWithin}}, nil
+	return shaper.Grant{
+		Span:  pace.Span{From: now.Add(-booking.Credit), Length: booking.Length, Stretch: 1, Slack: sendWithin + booking.Credit},
+		Ahead: min(4*time.Since(asked), sendWithin/2),
+	}, nil
 }
 
 // recall looks for a send by another process. Our own are the gate's business.

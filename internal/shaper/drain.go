@@ -175,10 +175,10 @@ func (d *drain) provide(ctx context.Context, now time.Time) time.Time {
 
 // wantsMore leaves messages in the channel while the line has enough to offer: a
 // batch or, to tell how much to book, one message for each sender. Where a later
-// message may have to go first, it takes them all.
+// message may have to go first, or their sizes are what is booked, it takes them all.
 func (d *drain) wantsMore() bool {
 	s, n := &d.Settings, d.line.untried.size
-	return n < s.Batching.Size || d.ledger != nil && n < s.MaxInFlight ||
+	return n < s.Batching.Size || d.ledger != nil && (n < s.MaxInFlight || d.meter.bytePrice > 0) ||
 		len(s.Lanes) > 1 || d.tenants != nil || s.WhenFull == ToDeadLetter
 }
 
@@ -191,9 +191,12 @@ func (d *drain) admit(h *held) {
 	if d.tenants != nil {
 		h.tenant = d.tenants.enter(h.Message, now)
 	}
-	if d.turnAway(h, now) {
-		return
+	if !d.turnAway(h, now) {
+		d.lineUp(h, now)
 	}
+}
+
+func (d *drain) lineUp(h *held, now time.Time) {
 	if d.idle {
 		d.idle = false
 		d.meter.wake(now)
@@ -201,12 +204,16 @@ func (d *drain) admit(h *held) {
 	d.line.add(h, now)
 }
 
-// requeue moves on the messages whose backoff is over.
+// requeue moves on all that has waited its time, so that no alarm lies in the past.
 func (d *drain) requeue(now time.Time) {
+	d.line.untried.reopen(now)
 	for h := d.line.expired(now); h != nil; h = d.line.expired(now) {
-		if h.trial != nil && h.letter != nil {
+		switch {
+		case h.trial != nil && h.letter != nil:
 			d.store(h)
-		} else {
+		case h.trial != nil && h.scoutFor != nil: // its key's head waits for the result
+			d.line.urgent.push(h)
+		default:
 			d.line.due.push(h)
 		}
 	}

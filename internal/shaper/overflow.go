@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -18,10 +19,15 @@ type Diverter interface {
 // diversion is the messages on their way to the overflow queue.
 type diversion struct {
 	waiting  []*held
+	most     int // in one write; 0 until a write fails
 	busy     bool
 	failures int
 	retryAt  time.Time
 }
+
+// floodLevel counts as filling up however large the bucket is, since a source
+// stops reading a partition, or a consumer, that has a thousand or so unfinished.
+const floodLevel = 500
 
 // turnAway deals with a message that must not join the line, and reports whether this is one.
 func (d *drain) turnAway(h *held, now time.Time) bool {
@@ -70,10 +76,10 @@ func (d *drain) floods(h *held) bool {
 		return false
 	}
 	level, bytes := h.bucket.contents()
-	if level <= h.bucket.capacity/2 && bytes <= h.bucket.maxBytes/2 {
+	if level <= min(h.bucket.capacity/2, floodLevel) && bytes <= h.bucket.maxBytes/2 {
 		return false
 	}
-	return h.tenant.messages > max(min(h.bucket.capacity/8, int(time.Second/h.tenant.price)), 2)
+	return h.tenant.messages > max(min(h.bucket.capacity/8, floodLevel, int(time.Second/h.tenant.price)), 2)
 }
 
 // divert writes what is waiting, one batch at a time to keep its order. It
@@ -85,11 +91,15 @@ func (d *drain) divert(now time.Time) time.Time {
 	} else if now.Before(v.retryAt) {
 		return v.retryAt
 	}
-	batch, messages := v.waiting, make([]*Message, len(v.waiting))
+	n := len(v.waiting)
+	if v.most > 0 {
+		n = min(n, v.most)
+	}
+	batch, messages := slices.Clone(v.waiting[:n]), make([]*Message, n)
 	for i, h := range batch {
 		messages[i] = h.asStored()
 	}
-	v.waiting, v.busy = nil, true
+	v.waiting, v.busy = slices.Delete(v.waiting, 0, n), true
 	d.workers.call(func() func(time.Time) {
 		err := d.Diverter.Divert(d.workers.ctx, messages)
 		for i := 0; err == nil && i < len(batch); i++ {
@@ -100,15 +110,23 @@ func (d *drain) divert(now time.Time) time.Time {
 	return time.Time{}
 }
 
+// judgeDiversion halves a write that fails, since the queue may refuse only its
+// size or one message. A message that fails alone is sent in its turn instead.
 func (d *drain) judgeDiversion(batch []*held, err error, now time.Time) {
 	v := &d.diversion
-	if v.busy = false; err != nil {
-		d.Log.Error("cannot write to the overflow queue; holding the messages", "error", err)
+	if v.busy = false; err != nil && len(batch) > 1 {
+		v.waiting, v.most = append(batch, v.waiting...), len(batch)/2
+		return
+	} else if err != nil {
+		d.Log.Error("cannot write to the overflow queue; keeping the message in the bucket", "error", err)
 		v.failures++
-		v.waiting, v.retryAt = append(batch, v.waiting...), now.Add(d.Settings.Retry.probeWait(v.failures))
+		v.retryAt = now.Add(d.Settings.Retry.probeWait(v.failures))
+		d.lineUp(batch[0], now)
 		return
 	}
-	v.failures = 0
+	if v.failures = 0; len(batch) == v.most {
+		v.most *= 2
+	}
 	d.Stats.Diverted.Add(int64(len(batch)))
 	for _, h := range batch {
 		d.release(h, now)

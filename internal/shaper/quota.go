@@ -44,11 +44,12 @@ func (d *drain) reserve(ctx context.Context, now time.Time) time.Time {
 		p.Sends = 0
 	}
 	n := min(d.unsent()-p.Sends, max(int(reserveAhead/d.meter.price), d.Settings.Batching.prepaidSize()))
-	if p.asking || p.Sends > p.lot/2 || n <= 0 {
+	switch {
+	case p.asking || p.Sends > p.lot/2 || n <= 0:
 		return time.Time{}
-	} else if now.Before(p.askAt) {
+	case now.Before(p.askAt):
 		return p.askAt
-	} else if !d.term.Leads(now) {
+	case !d.term.Leads(now):
 		return now.Add(leaseRecheck)
 	}
 	p.asking = true

@@ -117,7 +117,7 @@ func (r *rig) produceLike(n int, m shaper.Message) {
 	for range n {
 		key := ""
 		if len(m.Key) > 0 {
-			key = fmt.Sprint(m.Partition, m.Topic, m.Key)
+			key = fmt.Sprintf("%d %s %x", m.Partition, m.Topic, m.Key)
 		}
 		m.Offset, m.Time = int64(r.Produce(key)), time.Now()
 		r.enqueue(m)
@@ -233,10 +233,15 @@ func (r *rig) enqueue(m shaper.Message) {
 }
 
 // Divert takes a millisecond.
+const maxDiverted = 100_000
+
 func (r *rig) Divert(_ context.Context, messages []*shaper.Message) error {
 	time.Sleep(time.Millisecond)
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if slices.ContainsFunc(messages, func(m *shaper.Message) bool { return len(m.Value) > maxDiverted }) {
+		return errors.New("too large")
+	}
 	for _, m := range messages {
 		r.diverted[m.Offset], m.Partition = true, int32(r.settings.LaneCount()-1)
 		r.enqueue(*m)

@@ -75,6 +75,9 @@ func (d *drain) book(ctx context.Context, now time.Time) time.Time {
 	if next == nil || d.purse.empty(now) {
 		return time.Time{}
 	}
+	if !d.term.Leads(now) { // time that we cannot use is lost to the others
+		return now.Add(leaseRecheck)
+	}
 	has := l.Left(now, d.leastCall(next))
 	if has > l.ahead/2 {
 		return time.Time{} // using those wakes the drain

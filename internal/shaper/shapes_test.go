@@ -197,6 +197,44 @@ func TestTenants(t *testing.T) {
 		}
 		r.finish(time.Minute, history.Promises{PerGroup: map[string]int{"regular": 2}})
 	})
+	simulate(t, "a flood is diverted long before a large bucket fills", 2000, func(r *rig) {
+		r.settings.Tenants = byTopic(50)
+		r.settings.Tenants.Divert = true
+		r.produceLike(1000, shaper.Message{Topic: "flood"})
+		r.run()
+		time.Sleep(time.Second)
+		if n := r.stats.Diverted.Load(); n < 400 {
+			r.Errorf("%d were diverted", n)
+		}
+	})
+	simulate(t, "a message that cannot be diverted is sent", 200, func(r *rig) {
+		r.settings.Tenants, r.settings.Capacity = byTopic(100), 200
+		r.settings.Tenants.Divert = true
+		r.produceLike(500, shaper.Message{Topic: "flood"})
+		r.produceLike(1, shaper.Message{Topic: "flood", Value: make([]byte, maxDiverted+1)})
+		r.produceLike(1000, shaper.Message{Topic: "flood"})
+		r.produceLike(1, shaper.Message{Topic: "trickle"})
+		r.run()
+		r.finish(20*time.Second, history.Promises{PerGroup: map[string]int{"flood": 100}})
+		if r.of("trickle", 0, 2*time.Second) != 1 {
+			r.Errorf("the trickle went at %v", r.TimesOf("trickle")[0].Sub(r.start))
+		}
+	})
+	// A drain that polled meanwhile would take billions of turns to get through this.
+	simulate(t, "the drain sleeps while its senders are busy", 100, func(r *rig) {
+		r.settings.Tenants, r.settings.MaxInFlight = byTopic(1), 1
+		r.answer = func(shaper.Attempt) shaper.Result {
+			if r.stats.Attempts.Load() == 2 {
+				time.Sleep(time.Hour)
+			}
+			return delivered
+		}
+		r.produceLike(2, shaper.Message{Topic: "early"})
+		r.run()
+		time.Sleep(1500 * time.Millisecond)
+		r.produceLike(1, shaper.Message{Topic: "late"})
+		r.finish(2*time.Hour, history.Promises{})
+	})
 	simulate(t, "a flood is diverted", 200, func(r *rig) {
 		r.settings.Tenants, r.settings.Capacity = byTopic(100), 200
 		r.settings.Tenants.Divert = true

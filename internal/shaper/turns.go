@@ -9,6 +9,7 @@ import (
 // rank or weight, and among a lane's tenants in rotation. With neither it is one queue.
 type turns struct {
 	lanes     []lane
+	buckets   int
 	size      int
 	throttled timeHeap[*flow] // their tenant's gate is closed
 	clock     float64         // the virtual time of the last turn
@@ -30,11 +31,10 @@ type flow struct {
 }
 
 func newTurns(s *Settings) *turns {
-	t := &turns{lanes: make([]lane, s.LaneCount())}
+	t := &turns{lanes: make([]lane, max(len(s.Lanes), 1)), buckets: s.LaneCount()}
 	for i := range t.lanes {
-		// The overflow lane counts as the last of the user's.
-		if t.lanes[i].weight = 1; len(s.Lanes) > 0 {
-			t.lanes[i].weight = float64(s.Lanes[min(i, len(s.Lanes)-1)].Weight)
+		if len(s.Lanes) > 0 {
+			t.lanes[i].weight = float64(s.Lanes[i].Weight)
 		}
 		t.lanes[i].common.lane = &t.lanes[i]
 	}
@@ -42,11 +42,11 @@ func newTurns(s *Settings) *turns {
 }
 
 func (t *turns) push(h *held) {
-	l := &t.lanes[h.bucket.lane]
+	l := &t.lanes[min(h.bucket.lane, len(t.lanes)-1)] // the overflow takes its turns in the last
 	f := &l.common
 	if h.tenant != nil {
 		if h.tenant.flows == nil {
-			h.tenant.flows = make([]flow, len(t.lanes))
+			h.tenant.flows = make([]flow, t.buckets)
 		}
 		f = &h.tenant.flows[h.bucket.lane]
 		f.lane, f.tenant = l, h.tenant
@@ -74,11 +74,16 @@ func (l *lane) takeFirst() *flow {
 	return f
 }
 
-// peek returns the flow whose head goes next, or nil.
-func (t *turns) peek(now time.Time) *flow {
+// reopen brings back the flows whose tenant's gate has opened.
+func (t *turns) reopen(now time.Time) {
 	for len(t.throttled) > 0 && !t.throttled[0].at.After(now) {
 		t.join(heap.Pop(&t.throttled).(timed[*flow]).item)
 	}
+}
+
+// peek returns the flow whose head goes next, or nil.
+func (t *turns) peek(now time.Time) *flow {
+	t.reopen(now)
 	var best *lane
 	for i := range t.lanes {
 		l := &t.lanes[i]

@@ -1,0 +1,118 @@
+package shaper_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"testing"
+	"time"
+
+	"shaper/internal/schedule"
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
+)
+
+// These tests are of settings that meet.
+
+// slowStore keeps one state, and takes a while to answer.
+type slowStore struct {
+	state []byte
+	delay time.Duration
+}
+
+func (s *slowStore) LoadState(context.Context, string) ([]byte, error) {
+	time.Sleep(s.delay)
+	return s.state, nil
+}
+
+func (s *slowStore) SaveState(_ context.Context, _ string, state []byte) error {
+	time.Sleep(s.delay)
+	s.state = state
+	return nil
+}
+
+func (r *rig) rememberSends(delay time.Duration) {
+	r.schedule = schedule.NewMemory(&slowStore{delay: delay}, r.settings.DearestCall(), slog.New(slog.DiscardHandler))
+}
+
+func TestBurstAtARememberedRate(t *testing.T) {
+	simulate(t, "", 1, func(r *rig) {
+		r.settings.Rate, r.settings.Burst = pace.Rate{Count: 30, Period: time.Minute}, 10
+		r.rememberSends(0)
+		r.run()
+		time.Sleep(5 * time.Minute)
+		r.produce(20, 0)
+		time.Sleep(time.Minute)
+		if n := r.attempts(5*time.Minute, 5*time.Minute+time.Second); n != 10 {
+			r.Errorf("%d sends in the first second, want 10", n)
+		}
+	})
+}
+
+func TestASlowStoreCostsLittleOfAFastRate(t *testing.T) {
+	simulate(t, "", 1000, func(r *rig) {
+		r.settings.Bytes = pace.Rate{Count: 1e9, Period: time.Minute}
+		r.rememberSends(20 * time.Millisecond)
+		r.produce(6000, 0)
+		r.run()
+		time.Sleep(5 * time.Second)
+		if n := r.attempts(time.Second, 5*time.Second); n < 3900 || n > 4000 {
+			r.Errorf("%d sends in 4 s at 1000/s", n)
+		}
+	})
+}
+
+func TestAReplicaThatMayNotSendBooksNothing(t *testing.T) {
+	simulate(t, "", 1000, func(first *rig) {
+		rigs, _ := fleet(first, &timeline{roundTrip: time.Millisecond}, 3, func(i int, r *rig) {
+			r.leads = func() bool { return i == 0 }
+			r.produce(5000, 0)
+		})
+		time.Sleep(5 * time.Second)
+		if n := rigs[0].attempts(time.Second, 5*time.Second); n < 3900 {
+			first.Errorf("the healthy replica made %d sends in 4 s at 1000/s", n)
+		}
+	})
+}
+
+func TestAScoutThatGrowsOldStrandsNobody(t *testing.T) {
+	for age := 11; age <= 41; age += 2 {
+		simulate(t, fmt.Sprint(age), 100, func(r *rig) {
+			r.settings.Tenants = byTopic(1)
+			r.settings.Tenants.Rate.Period = 2 * time.Second
+			r.settings.MaxAge, r.settings.WhenOld = time.Duration(age)*time.Second, shaper.ToDeadLetter
+			r.answer = func(shaper.Attempt) shaper.Result { return unclear }
+			r.produceLike(3, shaper.Message{Topic: "a", Key: []byte("k")})
+			r.run()
+			time.Sleep(time.Hour)
+			if dead := r.deadOffsets(); len(dead) != 3 {
+				r.Errorf("dead letters %v, want all three", dead)
+			}
+		})
+	}
+}
+
+func TestTheOverflowStaysWithinTheLastLanesShare(t *testing.T) {
+	simulate(t, "", 100, func(r *rig) {
+		r.settings.Tenants = byTopic(1000)
+		r.settings.Tenants.Divert = true
+		r.settings.Lanes = []shaper.Lane{{Name: "urgent", Weight: 9}, {Name: "bulk", Weight: 1}}
+		for i := range 1500 {
+			r.produceLike(1, shaper.Message{Topic: fmt.Sprint("urgent", i)})
+		}
+		r.produceLike(3, shaper.Message{Topic: "bulk", Partition: 1})
+		r.produceLike(1500, shaper.Message{Topic: "flood", Partition: 2})
+		for i := range 200 {
+			r.produceLike(1, shaper.Message{Topic: fmt.Sprint("bulk", i), Partition: 1})
+		}
+		r.run()
+		time.Sleep(10 * time.Second)
+		rest := len(r.TimesOf("flood")) + len(r.TimesOf("bulk"))
+		for i := range 200 {
+			rest += len(r.TimesOf(fmt.Sprint("bulk", i)))
+		}
+		if flood := len(r.TimesOf("flood")); flood == 0 || rest < 90 || rest > 110 {
+			r.Errorf("of about 1000 sends, the last lane and the overflow had %d, and the overflow alone %d", rest, flood)
+		}
+	})
+}
