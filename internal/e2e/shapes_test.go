@@ -51,6 +51,33 @@ func TestUrgentMessagesOvertakeABacklogInTheBroker(t *testing.T) {
 	})
 }
 
+func TestLanesAddedInARollingUpdateRepeatNothing(t *testing.T) {
+	t.Parallel()
+	q, r := testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewReceiver(t)
+	text, _, bulk := twoLanes(t, q)
+	bulk(r.Tasks(2000, 0)...)
+	old := testenv.Run(t, q.Config()+r.Config(400))
+	r.Await(50)
+	updated := testenv.Run(t, text+r.Config(400))
+	updated.Log.Await(t, "standing by")
+	r.Await(min(r.Counts().Settled+400, 2000))
+	old.Stop()
+	r.Await(2000)
+	// Up to max_in_flight may have been acknowledged beyond the first that was not.
+	if sends := old.Stats.Attempts.Load() + updated.Stats.Attempts.Load(); sends > 2000+64 {
+		t.Errorf("%d sends for 2000 messages", sends)
+	}
+}
+
+func TestAFloodOnOnePartitionIsDivertedFromALargeBucket(t *testing.T) {
+	t.Parallel()
+	q, r := testenv.NewTopic(t, testenv.Kafka(t), 1, nil), testenv.NewReceiver(t)
+	q.Send(inGroup("flood", r.Tasks(20_000, 0))...)
+	q.Send(inGroup("trickle", r.Tasks(3, 0))...)
+	testenv.Run(t, q.Config()+r.ConfigWith("rate: 2000/s, per_key: {key: header.Group, rate: 50/s, divert: true}"))
+	testenv.Eventually(t, "the trickle", func() bool { return len(r.TimesOf("trickle")) == 3 })
+}
+
 func TestAFloodIsDivertedAndStillDelivered(t *testing.T) {
 	testenv.EachQueue(t, func(t *testing.T, q testenv.Queue) {
 		r := testenv.NewReceiver(t)

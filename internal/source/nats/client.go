@@ -85,6 +85,15 @@ func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 	if t.lease, err = b.acquireLease(ctx, stream.CachedInfo().Config, func() bool { return t.mayBeInUse(ctx) }); err != nil {
 		return nil, b.explain(err)
 	}
+	for _, r := range t.readers {
+		if r.predecessor(ctx, stream) == nil {
+			continue
+		}
+		if _, err := r.ensureConsumer(ctx, stream); err != nil {
+			t.release(nil)
+			return nil, b.explain(err)
+		}
+	}
 	return t, nil
 }
 

@@ -78,11 +78,8 @@ func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) (jet
 			settings.OptStartSeq = max(last.AckFloor.Stream+1, last.Config.OptStartSeq)
 		}
 	}
-	if f.lastSeen.consumer == nil && f.durable != f.config.Durable && info.Config.Retention == jetstream.LimitsPolicy {
-		// A pipeline that gains lanes goes on from where its one consumer was.
-		if before, err := stream.Consumer(ctx, f.config.Durable); err == nil {
-			settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, before.CachedInfo().AckFloor.Stream+1
-		}
+	if before := f.predecessor(ctx, stream); before != nil {
+		settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, before.AckFloor.Stream+1
 	}
 	consumer, err = stream.CreateConsumer(ctx, settings)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
@@ -92,6 +89,19 @@ func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) (jet
 	}
 	f.log.Info("created the consumer", "stream", stream.CachedInfo().Config.Name, "consumer", f.durable)
 	return consumer, nil
+}
+
+// predecessor returns the one consumer that the pipeline had before it gained lanes,
+// if there is one. A new lane goes on from where that stands.
+func (f *feed) predecessor(ctx context.Context, stream jetstream.Stream) *jetstream.ConsumerInfo {
+	if f.lastSeen.consumer != nil || f.durable == f.config.Durable || stream.CachedInfo().Config.Retention != jetstream.LimitsPolicy {
+		return nil
+	}
+	before, err := stream.Consumer(ctx, f.config.Durable)
+	if err != nil {
+		return nil
+	}
+	return before.CachedInfo()
 }
 
 // checkCreatable finds out why our consumer could not be created, without trying.

@@ -53,7 +53,9 @@ func (b *Broker) newReader(ctx context.Context, f *feed, stream jetstream.Stream
 			return nil, err
 		}
 	}
-	_, err = f.ensureConsumer(ctx, stream)
+	if f.predecessor(ctx, stream) == nil { // else it may still be moving, until we have the lease
+		_, err = f.ensureConsumer(ctx, stream)
+	}
 	return &reader{
 		feed: f, source: stream, sourceName: stream.CachedInfo().Config.Name, streamCreated: stream.CachedInfo().Created,
 		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}, letters: f.overflow},
