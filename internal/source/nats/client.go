@@ -89,7 +89,7 @@ func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 		if r.predecessor(ctx, stream) == nil {
 			continue
 		}
-		if _, err := r.ensureConsumer(ctx, stream); err != nil {
+		if err := r.ensureConsumer(ctx, stream); err != nil {
 			t.release(nil)
 			return nil, b.explain(err)
 		}
@@ -119,7 +119,7 @@ func (b *Broker) Check(ctx context.Context) (string, error) {
 			continue
 		}
 		state := "exists"
-		if _, err = f.findConsumer(ctx, stream); errors.Is(err, jetstream.ErrConsumerNotFound) {
+		if err = f.findConsumer(ctx, stream); errors.Is(err, jetstream.ErrConsumerNotFound) {
 			state, err = "will be created", f.checkCreatable(ctx, stream)
 		}
 		if summary += fmt.Sprintf("; consumer %s %s", f.durable, state); err != nil {

@@ -50,13 +50,13 @@ type memory struct {
 }
 
 // ensureConsumer never updates a consumer, which would overwrite an operator's settings.
-func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) (jetstream.Consumer, error) {
-	consumer, err := f.findConsumer(ctx, stream)
+func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) error {
+	err := f.findConsumer(ctx, stream)
 	if !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return consumer, err
+		return err
 	}
 	if err := f.checkCreatable(ctx, stream); err != nil {
-		return nil, err
+		return err
 	}
 	info := stream.CachedInfo()
 	settings := jetstream.ConsumerConfig{
@@ -81,14 +81,14 @@ func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) (jet
 	if before := f.predecessor(ctx, stream); before != nil {
 		settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, before.AckFloor.Stream+1
 	}
-	consumer, err = stream.CreateConsumer(ctx, settings)
+	_, err = stream.CreateConsumer(ctx, settings)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
-		return nil, setupErrorf("cannot create consumer %q: %w; give source.nats.durable the name of an existing one, or change subjects", f.durable, err)
+		return setupErrorf("cannot create consumer %q: %w; give source.nats.durable the name of an existing one, or change subjects", f.durable, err)
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot create consumer %q: %w", f.durable, err)
+		return fmt.Errorf("cannot create consumer %q: %w", f.durable, err)
 	}
 	f.log.Info("created the consumer", "stream", stream.CachedInfo().Config.Name, "consumer", f.durable)
-	return consumer, nil
+	return nil
 }
 
 // predecessor returns the one consumer that the pipeline had before it gained lanes,
@@ -126,25 +126,25 @@ func (f *feed) checkCreatable(ctx context.Context, stream jetstream.Stream) erro
 }
 
 // findConsumer returns an existing consumer, if it is fit for us.
-func (f *feed) findConsumer(ctx context.Context, stream jetstream.Stream) (jetstream.Consumer, error) {
+func (f *feed) findConsumer(ctx context.Context, stream jetstream.Stream) error {
 	const fix = "choose another name in source.nats.durable, and shaper will create it"
 	name := f.durable
 	consumer, err := stream.Consumer(ctx, name)
 	if errors.Is(err, jetstream.ErrNotPullConsumer) {
-		return nil, setupErrorf("consumer %q is a push consumer; %s", name, fix)
+		return setupErrorf("consumer %q is a push consumer; %s", name, fix)
 	} else if err != nil {
-		return nil, fmt.Errorf("consumer %q: %w", name, err)
+		return fmt.Errorf("consumer %q: %w", name, err)
 	}
 	c := consumer.CachedInfo().Config
 	switch {
 	case c.AckPolicy != jetstream.AckExplicitPolicy:
-		return nil, setupErrorf("consumer %q has the policy %s, which would lose messages; %s", name, c.AckPolicy, fix)
+		return setupErrorf("consumer %q has the policy %s, which would lose messages; %s", name, c.AckPolicy, fix)
 	case c.MaxDeliver == 1:
-		return nil, setupErrorf("consumer %q has max_deliver 1, which would lose the bucket at each stop; set it to -1, or %s", name, fix)
+		return setupErrorf("consumer %q has max_deliver 1, which would lose the bucket at each stop; set it to -1, or %s", name, fix)
 	case c.HeadersOnly:
-		return nil, setupErrorf("consumer %q delivers headers only; %s", name, fix)
+		return setupErrorf("consumer %q delivers headers only; %s", name, fix)
 	case len(c.PriorityGroups) > 0:
-		return nil, setupErrorf("consumer %q has priority groups; %s", name, fix)
+		return setupErrorf("consumer %q has priority groups; %s", name, fix)
 	}
 	if c.MaxDeliver > 0 {
 		f.quiet.Warn("the consumer has a delivery limit; each restart of shaper uses one delivery, and a message that runs out is lost; set it to -1", "consumer", name, "max_deliver", c.MaxDeliver)
@@ -153,7 +153,7 @@ func (f *feed) findConsumer(ctx context.Context, stream jetstream.Stream) (jetst
 	if has := filtersOf(c); len(want) > 0 && !slices.Equal(has, want) {
 		f.quiet.Warn("the consumer keeps its own filter, which differs from source.nats.subjects", "consumer", name, "filter", has)
 	}
-	return consumer, nil
+	return nil
 }
 
 func orAll(filters []string) []string {

@@ -54,7 +54,7 @@ func (b *Broker) newReader(ctx context.Context, f *feed, stream jetstream.Stream
 		}
 	}
 	if f.predecessor(ctx, stream) == nil { // else it may still be moving, until we have the lease
-		_, err = f.ensureConsumer(ctx, stream)
+		err = f.ensureConsumer(ctx, stream)
 	}
 	return &reader{
 		feed: f, source: stream, sourceName: stream.CachedInfo().Config.Name, streamCreated: stream.CachedInfo().Created,
