@@ -17,7 +17,7 @@ COPY --from=build /image /
 COPY --from=build --chown=65532:65532 /home/shaper /
 # A number, since Kubernetes cannot tell that a name is not root.
 USER 65532:65532
-ENV SHAPER_CONFIG=/etc/shaper/shaper.yaml
+ENV PATH=/usr/local/bin SHAPER_CONFIG=/etc/shaper/shaper.yaml
 EXPOSE 9797
 ENTRYPOINT ["/usr/local/bin/shaper"]
 CMD ["run"]

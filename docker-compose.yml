@@ -1,6 +1,6 @@
 # A playground: "docker compose up" writes 10,000 orders to Kafka at once, and two
 # replicas of shaper drain them into PostgreSQL at 100/s, on one schedule in Redis.
-# The password is public, so every port is on loopback.
+# The passwords are public, so every port is on loopback.
 name: shaper
 
 services:
@@ -13,6 +13,7 @@ services:
     environment:
       RATE: ${RATE:-100/s}
       DATABASE_PASSWORD: shaper
+      SHAPER_ADMIN_TOKEN: shaper-playground
     volumes: ["./configs/compose.yaml:/etc/shaper/shaper.yaml:ro"]
     ports: ["127.0.0.1::9797"] # a free one each: docker compose port shaper 9797
     read_only: true

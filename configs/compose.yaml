@@ -20,3 +20,4 @@ sink:
     on_conflict: update          # another burst has the same ids
 admin:
   listen: 0.0.0.0:9797
+  token: ${SHAPER_ADMIN_TOKEN}

@@ -27,4 +27,5 @@ sink:
 dead_letter:
   topic: partner-sync.dlq          # one for both topics
 admin:
-  listen: 0.0.0.0:9797
+  listen: 0.0.0.0:9797             # probes and metrics are open
+  token: ${SHAPER_ADMIN_TOKEN}     # for status, pause and rate

@@ -43,15 +43,18 @@ func TestExitCodes(t *testing.T) {
 	expect(t, exitUsage, "--config", "", "run")
 	expect(t, exitUsage, "unknown flag", "", "run", "--rate")
 	expect(t, exitUsage, "Did you mean", "", "chek")
+	expect(t, exitUsage, "has no unit", "", "rate", "50")
+	expect(t, exitUsage, "or --reset", "", "rate")
+	expect(t, exitFailure, "no shaper answers", "", "status", "--admin", down)
 	expect(t, exitUsage, "unknown command", "", "dlq", "purge")
 }
 
 func TestAWholeLifeOnTheEmbeddedBroker(t *testing.T) {
 	// Whoever starts a goroutine must wait for it.
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction("net/http/httptest.(*Server).goServe.func1"))
-	r := testenv.NewReceiver(t)
+	r, address := testenv.NewReceiver(t), testenv.FreeAddress(t)
 	file := testenv.WriteFile(t, "shaper.yaml",
-		"source: {nats: {embedded: {listen: '127.0.0.1:0'}}}\n"+strings.Replace(r.Config(100), "off", "'127.0.0.1:0'", 1))
+		"source: {nats: {embedded: {listen: '127.0.0.1:0'}}}\n"+strings.Replace(r.Config(100), "off", "'"+address+"'", 1))
 	r.Fail(http.StatusBadRequest, -1)
 	expect(t, 0, "will listen on", "", "check", "--connect", "-c", file)
 	expect(t, 0, "Published 2 messages.", "not a task\r\n"+string(r.Tasks(1, 0)[0].Value), "publish", "-c", file, "--header", "a=b")
@@ -66,6 +69,12 @@ func TestAWholeLifeOnTheEmbeddedBroker(t *testing.T) {
 	expect(t, 0, `"headers":[{"name":"a","value":"b"}]`, "", "dlq", "list", "--json", "--limit", "1", "-c", file)
 	r.Answer(nil)
 	expect(t, 0, "1 dead letter.", "", "dlq", "replay", "-c", file)
+	expect(t, 0, "Paused. The rate is 100/s, as configured.", "", "pause", "--admin", address)
+	expect(t, 0, "5/s in place of the configured 100/s", "", "rate", "5/s", "--admin", address)
+	expect(t, 0, "limited by    pause", "", "status", "--admin", "http://"+address)
+	expect(t, 0, `"override":"5/s"`, "", "status", "--json", "--admin", address)
+	expect(t, 0, "as configured", "", "rate", "--reset", "--admin", address)
+	expect(t, 0, "Running.", "", "resume", "--admin", address)
 	r.Others(2)
 	r.Await(1)
 	if stop(); <-code != 0 {

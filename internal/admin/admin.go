@@ -1,4 +1,5 @@
-// Package admin is the HTTP server for probes.
+// Package admin is the HTTP server for probes, metrics, status, control and the
+// live page, and a client for it.
 package admin
 
 import (
@@ -6,18 +7,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
+	"golang.org/x/net/netutil"
+
 	"shaper/internal/config"
 )
 
 // DefaultAddress is used when the configuration names none.
 const DefaultAddress = "127.0.0.1:9797"
+
+const maxConnections = 256
 
 // Server is a running admin server. The zero Server is one that is turned off.
 type Server struct {
@@ -27,7 +31,7 @@ type Server struct {
 
 // Start listens. That the default address is taken is no error, so that several
 // pipelines can share a host without further settings.
-func Start(ctx context.Context, c config.Admin, ready func() bool, log *slog.Logger) (*Server, error) {
+func Start(ctx context.Context, c config.Admin, pipeline Pipeline, log *slog.Logger) (*Server, error) {
 	if c.Listen == config.Off {
 		return new(Server), nil
 	}
@@ -38,25 +42,15 @@ func Start(ctx context.Context, c config.Admin, ready func() bool, log *slog.Log
 	} else if err != nil {
 		return nil, fmt.Errorf("admin.listen: %w", err)
 	}
-	routes := http.NewServeMux()
-	// An outage of the broker or the sink is no reason to restart this process.
-	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if ready() {
-			_, _ = io.WriteString(w, "ok\n")
-		} else {
-			http.Error(w, "the source has not been reached yet", http.StatusServiceUnavailable)
-		}
-	})
 	s := &Server{http: http.Server{
-		Handler:        routes,
+		Handler:        Handler(c, pipeline, log),
 		ReadTimeout:    5 * time.Second,
-		WriteTimeout:   10 * time.Second,
-		IdleTimeout:    time.Minute,
+		WriteTimeout:   15 * time.Second,
+		IdleTimeout:    30 * time.Second,
 		MaxHeaderBytes: 16 << 10,
 	}}
 	s.serving.Go(func() {
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.http.Serve(netutil.LimitListener(listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the admin server has stopped", "error", err)
 		}
 	})

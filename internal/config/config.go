@@ -29,8 +29,16 @@ type Config struct {
 	Sink       Sink       `key:"sink" required:"true" doc:"Where messages go: exactly one of 'http' and 'sql'."`
 	Retry      Retry      `key:"retry" doc:"What follows a failed send. See [Failures](failures.md)."`
 	DeadLetter DeadLetter `key:"dead_letter" doc:"Where messages that cannot be delivered are kept. It is created on first need."`
-	Admin      Admin      `key:"admin" doc:"The HTTP server for '/healthz' and '/readyz'."`
+	Admin      Admin      `key:"admin" doc:"The HTTP server for probes, metrics, status, control and the live page. See [Operating](operating.md)."`
 	Log        Log        `key:"log" doc:"Logs go to standard error."`
+
+	written map[string]int // the line of each key that the file sets
+}
+
+func (a *Admin) check(p *problems) {
+	if token := a.Token.Reveal(); token != "" && len(token) < 16 {
+		p.add("token", "is easy to guess; use at least 16 random characters, such as from: openssl rand -hex 16")
+	}
 }
 
 // Limit is the limit section.
@@ -83,6 +91,7 @@ type DeadLetter struct {
 // Admin is the admin section.
 type Admin struct {
 	Listen Address `key:"listen" doc:"The address to serve on, or 'off'. By default '127.0.0.1:9797', or no server if another process has that port."`
+	Token  Secret  `key:"token" doc:"Needed for all but probes and metrics. Without one, those are all that an address other than loopback serves."`
 }
 
 // Log is the log section.

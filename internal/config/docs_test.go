@@ -85,8 +85,8 @@ func describeSection(t *testing.T, out *strings.Builder, path, doc string, secti
 }
 
 func TestTheExamplesLoad(t *testing.T) {
-	for _, name := range []string{"KAFKA_PASSWORD", "API_TOKEN", "DATABASE_PASSWORD"} {
-		t.Setenv(name, "secret")
+	for _, name := range []string{"KAFKA_PASSWORD", "API_TOKEN", "SHAPER_ADMIN_TOKEN", "DATABASE_PASSWORD"} {
+		t.Setenv(name, "a secret of some length")
 	}
 	t.Setenv("KAFKA_BROKERS", "one:9092,two:9092")
 	files, _ := filepath.Glob("../../configs/*.yaml")

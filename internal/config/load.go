@@ -20,7 +20,7 @@ const maxFileSize = 1 << 20
 
 // Load reads a file. If its content is wrong, the error is an *Error.
 func Load(file string) (*Config, error) {
-	text, err := readSmallFile(file)
+	text, err := ReadFile(file)
 	if err != nil {
 		return nil, err
 	}
@@ -52,6 +52,7 @@ func Parse(file string, text []byte) (*Config, error) {
 	if err := p.err(file); err != nil {
 		return nil, err
 	}
+	c.written = p.lines
 	return c, nil
 }
 
@@ -81,7 +82,8 @@ func addSyntaxError(p *problems, err error, text []byte) {
 	p.addAt(max(line, 1), "", "not valid YAML: %s", cause)
 }
 
-func readSmallFile(name string) ([]byte, error) {
+// ReadFile reads a file of up to 1 MiB.
+func ReadFile(name string) ([]byte, error) {
 	f, err := os.Open(name)
 	if err != nil {
 		return nil, err
@@ -119,7 +121,7 @@ func (d decoder) resolve(ref string) (string, error) {
 	inside, closed := strings.CutSuffix(ref[2:], "}")
 	name, fallback, hasFallback := strings.Cut(inside, ":-")
 	if file, ok := strings.CutPrefix(inside, "file:"); ok && closed {
-		text, err := readSmallFile(d.path(file))
+		text, err := ReadFile(d.path(file))
 		return strings.TrimRight(string(withoutBOM(text)), "\r\n"), err
 	}
 	if !closed || !variableName.MatchString(name) {

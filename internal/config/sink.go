@@ -80,7 +80,7 @@ func (c *Config) batching() (shaper.Batching, pace.Rate) {
 	case sql != nil && sql.HasStatement() && requests.Count > 0:
 		b.Size = 1 // each message is a statement
 	case b.Prepaid || sql == nil || rate.Count == 0 || sql.HasStatement():
-	case requests.Count == 0 || len(c.Limit.Schedule) > 0 || requests.Price(0) <= max(shaper.Linger, rate.Price(0)):
+	case requests.Count == 0 || requests.Price(0) <= max(shaper.Linger, rate.Price(0)):
 		b.Size = rowsPerStatement
 	default:
 		// Rows that are due together would not fill so few statements. A fixed number
@@ -89,7 +89,7 @@ func (c *Config) batching() (shaper.Batching, pace.Rate) {
 		if b.Size, even = divide(rate, requests); even.Price(0) > requests.Price(0) {
 			requests = even
 		}
-		if b.Prepaid = true; c.Limit.Bytes.Count > 0 { // likewise for the bytes
+		if b.Prepaid, b.SizedFor = true, rate; c.Limit.Bytes.Count > 0 { // likewise for the bytes
 			calls := math.Ceil(float64(c.Limit.Bytes.Period) / float64(requests.Price(0)))
 			b.Bytes = min(b.Bytes, int64(c.Limit.Bytes.Count/calls))
 		}

@@ -8,12 +8,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -40,7 +38,7 @@ sink:
   http:
     url: %s
 admin:
-  listen: "off"
+  listen: %q
 `
 
 // Run plays a scenario. With live set, it animates the terminal.
@@ -58,7 +56,9 @@ func Run(ctx context.Context, out io.Writer, live bool, s Scenario) error {
 		return err
 	}
 	fmt.Fprintf(out, "\n2. Through shaper, with rate: %d/s\n", s.Rate)
-	shaped, err := round(ctx, v, func(ctx context.Context, url string) error { return sendShaped(ctx, url, tasks, s.Rate) })
+	shaped, err := round(ctx, v, func(ctx context.Context, url string) error {
+		return withConfig(fmt.Sprintf(pipelineFile, s.Rate, url, config.Off), func(c *config.Config) error { return sendShaped(ctx, c, tasks) })
+	})
 	if err != nil {
 		return err
 	}
@@ -67,27 +67,17 @@ func Run(ctx context.Context, out io.Writer, live bool, s Scenario) error {
 
 // round draws a new service while send runs against it.
 func round(ctx context.Context, v *view, send func(ctx context.Context, url string) error) (measurement, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return measurement{}, err
-	}
 	fragile := newService(v.scenario.Capacity)
-	server := &http.Server{Handler: fragile, ReadTimeout: time.Minute}
 	drawing, stopDrawing := context.WithCancel(ctx)
-	var running errgroup.Group
-	running.Go(func() error {
-		_ = server.Serve(listener) // always ErrServerClosed; anything else fails send
-		return nil
-	})
-	running.Go(func() error {
-		defer server.Close()
+	var sending errgroup.Group
+	sending.Go(func() error {
 		defer stopDrawing()
-		return send(ctx, "http://"+listener.Addr().String())
+		return fragile.during(ctx, send)
 	})
 	for shaper.Sleep(drawing, columnWidth/2) {
 		v.draw(fragile.measure(), false)
 	}
-	err = running.Wait()
+	err := sending.Wait()
 	v.draw(fragile.measure(), true)
 	return fragile.measure(), err
 }
@@ -114,17 +104,21 @@ func sendDirect(ctx context.Context, url string, tasks []string) error {
 	return sending.Wait()
 }
 
-// sendShaped does what `shaper publish` and then `shaper run` would.
-func sendShaped(ctx context.Context, url string, tasks []string, rate int) (err error) {
+// withConfig gives use a pipeline whose data is removed afterwards.
+func withConfig(text string, use func(*config.Config) error) error {
 	dir, err := os.MkdirTemp("", "shaper-demo-")
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	c, err := config.Parse(filepath.Join(dir, "demo.yaml"), fmt.Appendf(nil, pipelineFile, rate, url))
-	if err != nil {
-		return err
+	c, err := config.Parse(filepath.Join(dir, "demo.yaml"), []byte(text))
+	if err == nil {
+		err = use(c)
 	}
+	return errors.Join(err, os.RemoveAll(dir))
+}
+
+// sendShaped does what `shaper publish` and then `shaper run` would.
+func sendShaped(ctx context.Context, c *config.Config, tasks []string) error {
 	w, err := worker.New(c, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err

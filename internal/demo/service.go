@@ -1,7 +1,10 @@
 package demo
 
 import (
+	"context"
+	"encoding/json"
 	"io"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -31,9 +34,25 @@ func newService(capacity int) *service {
 	return &service{capacity: capacity, accepted: map[string]bool{}}
 }
 
+// during serves on loopback while use runs.
+func (s *service) during(ctx context.Context, use func(ctx context.Context, url string) error) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: s, ReadTimeout: time.Minute}
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // if it fails, so does use
+	defer serving.Wait()
+	defer server.Close()
+	return use(ctx, "http://"+listener.Addr().String())
+}
+
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, 1<<10))
-	if err != nil || !s.handle(string(body)) {
+	if !json.Valid(body) {
+		w.WriteHeader(http.StatusBadRequest)
+	} else if err != nil || !s.handle(string(body)) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 }

@@ -16,11 +16,6 @@ import (
 	"shaper/internal/testenv"
 )
 
-func since(times []time.Time, from time.Time) []time.Time {
-	first, _ := slices.BinarySearchFunc(times, from, time.Time.Compare)
-	return times[first:]
-}
-
 // steadyShare returns the percentage of the rate used in the next ten seconds.
 func steadyShare(r *testenv.Receiver, rate int) float64 {
 	from := time.Now()

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -70,6 +71,11 @@ func TestPipelinesShareALimitAndARetryAfter(t *testing.T) {
 	if pause := longestPause(r.Times()); pause < 3*time.Second {
 		t.Errorf("the other pipeline went on: the longest pause was %v", pause)
 	}
+}
+
+func since(times []time.Time, from time.Time) []time.Time {
+	first, _ := slices.BinarySearchFunc(times, from, time.Time.Compare)
+	return times[first:]
 }
 
 func longestPause(times []time.Time) (pause time.Duration) {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"net/http"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -53,6 +54,17 @@ func TestKillLosesNothingWhileOneMessageIsStuck(t *testing.T) {
 		// are repeated on a quiet machine is for the measurements to say.
 		r.Finish(q, 300, history.Promises{Repeats: 250})
 	})
+}
+
+func TestSIGHUPReadsTheFileAgain(t *testing.T) {
+	t.Parallel()
+	s, r := testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewReceiver(t)
+	secret := testenv.WriteFile(t, "rate", "100/s")
+	p := testenv.Exec(t, testenv.NewLog(t), s.Config()+r.ConfigWith("rate: '${file:"+secret+"}'"))
+	p.Log.Await(t, "reading from")
+	testenv.Check(t, os.WriteFile(secret, []byte("7/s"), 0o600)) // which the config file does not show
+	testenv.Check(t, p.Process.Signal(syscall.SIGHUP))
+	p.Log.Await(t, `"applied the config file","rate":"7/s"`)
 }
 
 func TestTheEmbeddedBrokerKeepsItsQueueThroughAKill(t *testing.T) {

@@ -12,6 +12,7 @@ local quiet = tonumber(ARGV[8])     -- above 0 if bookings may have been lost in
 local seen = tonumber(ARGV[9])      -- the end of the schedule as the caller last saw it
 local rest = tonumber(ARGV[10])     -- what the sink has asked for
 local credit = tonumber(ARGV[11])   -- how much unused time may be made good, for a burst
+local was = ARGV[12]                -- the rate that the caller has just given up, if any
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -36,7 +37,7 @@ local rest_until = math.max(tonumber(stored[4]) or 0, rest > 0 and now + rest or
 
 -- The highest price that anyone has named lately applies to all.
 local price_until = now + keep
-if stored[5] and tonumber(stored[5]) > price and tonumber(stored[6]) > now then
+if stored[5] and tonumber(stored[5]) > price and tonumber(stored[6]) > now and stored[7] ~= was then
   price, price_until, rate = tonumber(stored[5]), tonumber(stored[6]), stored[7]
 end
 

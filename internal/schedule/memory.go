@@ -43,17 +43,17 @@ type state struct {
 // before it is made, so that not even a crash can forget one.
 type Memory struct {
 	store   Store
-	dearest time.Duration
 	log     *slog.Logger
 	process string
 
-	predecessor state     // the last that another process saved
+	predecessor state // the last that another process saved
+	dearest     time.Duration
 	paidAt      time.Time // when its price has passed, on our clock
 }
 
-// NewMemory takes the most that one call can cost.
-func NewMemory(store Store, dearest time.Duration, log *slog.Logger) *Memory {
-	return &Memory{store: store, dearest: dearest, log: log, process: rand.Text()}
+// NewMemory returns the memory of one process.
+func NewMemory(store Store, log *slog.Logger) *Memory {
+	return &Memory{store: store, log: log, process: rand.Text()}
 }
 
 // Book implements shaper.Schedule.
@@ -64,7 +64,7 @@ func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	asked := time.Now()
-	if err := m.recall(ctx); err != nil {
+	if err := m.recall(ctx, booking.Dearest); err != nil {
 		return shaper.Grant{}, fmt.Errorf("reading the time of the last send: %w", err)
 	}
 	now := time.Now()
@@ -85,24 +85,24 @@ func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant
 }
 
 // recall looks for a send by another process. Our own are the gate's business.
-func (m *Memory) recall(ctx context.Context) error {
+func (m *Memory) recall(ctx context.Context, dearest time.Duration) error {
 	stored, err := m.store.LoadState(ctx, lastSendState)
 	if err != nil || stored == nil {
 		return err
 	}
 	var last state
 	if json.Unmarshal(stored, &last) != nil || last.Version != stateVersion {
-		last = state{Process: string(stored), Price: m.dearest} // as if it had just been sent
+		last = state{Process: string(stored), Price: dearest} // as if it had just been sent
 	}
-	if last.Process == m.process || last == m.predecessor {
+	if last.Process == m.process || last == m.predecessor && dearest == m.dearest {
 		return nil
 	}
 	// A rate that has been raised applies at once, and a wrong clock costs one price at most.
-	wait := min(last.Price, m.dearest)
+	wait := min(last.Price, dearest)
 	if !last.SentBy.IsZero() {
 		wait += min(time.Until(last.SentBy), sendWithin)
 	}
-	m.predecessor, m.paidAt = last, time.Now().Add(wait)
+	m.predecessor, m.dearest, m.paidAt = last, dearest, time.Now().Add(wait)
 	if wait > time.Second {
 		m.log.Info("the next send waits for the one before this start to be paid for", "wait", wait.Round(time.Second).String())
 	}

@@ -29,9 +29,9 @@ func (s *store) SaveState(_ context.Context, _ string, state []byte) error {
 // wait returns how long a new process waits for its first grant.
 func wait(t *testing.T, s *store, price time.Duration) time.Duration {
 	t.Helper()
-	m, start := schedule.NewMemory(s, price, slog.New(slog.DiscardHandler)), time.Now()
+	m, start := schedule.NewMemory(s, slog.New(slog.DiscardHandler)), time.Now()
 	for {
-		grant, err := m.Book(t.Context(), shaper.Booking{Length: price})
+		grant, err := m.Book(t.Context(), shaper.Booking{Length: price, Dearest: price})
 		if err != nil {
 			t.Fatal(err)
 		} else if grant.Length > 0 {
@@ -71,7 +71,7 @@ func TestMemory(t *testing.T) {
 }
 
 func TestNothingIsSentThatCouldNotBeNoted(t *testing.T) {
-	m := schedule.NewMemory(&store{err: errors.New("disk full")}, time.Hour, slog.New(slog.DiscardHandler))
+	m := schedule.NewMemory(&store{err: errors.New("disk full")}, slog.New(slog.DiscardHandler))
 	if grant, err := m.Book(t.Context(), shaper.Booking{Length: time.Hour}); err == nil || grant.Length > 0 {
 		t.Errorf("%+v, %v", grant, err)
 	}

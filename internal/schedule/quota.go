@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"shaper/internal/config"
@@ -37,22 +38,28 @@ type Counter interface {
 // Quota implements shaper.Quota.
 type Quota struct {
 	counter Counter
-	limit   config.Limit
+	current atomic.Pointer[config.Limit]
 	log     *slog.Logger
 	seen    Tally
 }
 
 // NewQuota returns the quota of a limit.
 func NewQuota(counter Counter, limit config.Limit, log *slog.Logger) *Quota {
-	return &Quota{counter: counter, limit: limit, log: shaper.QuietLog(log)}
+	q := &Quota{counter: counter, log: shaper.QuietLog(log)}
+	q.SetLimit(limit)
+	return q
 }
+
+// SetLimit may be called from any goroutine.
+func (q *Quota) SetLimit(limit config.Limit) { q.current.Store(&limit) }
 
 // Reserve implements shaper.Quota. It takes at most a twentieth of the quota at once.
 func (q *Quota) Reserve(ctx context.Context, n int) (shaper.Allowance, error) {
-	quota, now := q.limit.Quota, time.Now()
-	start, end := quota.Unit.Window(now.In(q.limit.TimeZone.Location))
+	limit := q.current.Load()
+	quota, now := limit.Quota, time.Now()
+	start, end := quota.Unit.Window(now.In(limit.TimeZone.Location))
 	// A send this close to the edge might be counted on its other side.
-	closes := end.Add(-min(pace.Slack+q.limit.Margin, end.Sub(start)/2))
+	closes := end.Add(-min(pace.Slack+limit.Margin, end.Sub(start)/2))
 	if !now.Before(closes) {
 		return shaper.Allowance{Until: now.Add(end.Sub(now))}, nil
 	}
@@ -69,7 +76,8 @@ func (q *Quota) Reserve(ctx context.Context, n int) (shaper.Allowance, error) {
 
 // Return implements shaper.Quota.
 func (q *Quota) Return(ctx context.Context, n int) error {
-	start, end := q.limit.Quota.Unit.Window(time.Now().In(q.limit.TimeZone.Location))
+	limit := q.current.Load()
+	start, end := limit.Quota.Unit.Window(time.Now().In(limit.TimeZone.Location))
 	if !end.Equal(q.seen.Ends) {
 		return nil
 	}
@@ -80,7 +88,7 @@ func (q *Quota) Return(ctx context.Context, n int) error {
 func (q *Quota) add(ctx context.Context, start, end time.Time, n int) (added int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	change := Change{Start: start, End: end, N: n, Limit: q.limit.Quota.Count, Doubt: 16 * max(n, 1)}
+	change := Change{Start: start, End: end, N: n, Limit: q.current.Load().Quota.Count, Doubt: 16 * max(n, 1)}
 	if end.Equal(q.seen.Ends) {
 		change.Seen = q.seen.Used
 	}

@@ -103,9 +103,14 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 			return shaper.Grant{}, err
 		}
 	}
+	// Our own old rate must not bind the others for long after we have left it.
+	var was string
+	if booking.Rate.Count > 0 && booking.Rate != r.settings.Rate {
+		was, r.settings.Rate = r.settings.Rate.String(), booking.Rate
+	}
 	price, slack, ahead := r.settings.Rate.Price(r.settings.Margin), r.slack(), max(shaper.MinAhead, 3*r.roundTrip())
 	stretch, lead := r.stretch(slack), r.lead()
-	longest := time.Duration(float64(max(r.settings.DearestCall(), ahead))*stretch) + slack
+	longest := time.Duration(float64(max(r.settings.DearestCall(), booking.Dearest, ahead))*stretch) + slack
 	var quiet time.Duration
 	if r.unsure {
 		quiet = min(longest, time.Second+slack) // at slower rates, seen does this job
@@ -114,7 +119,7 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 	reply, err := bookScript.Run(ctx, r.client, []string{r.key()},
 		float64(booking.Length)/float64(price), int64(float64(price)*stretch)+1, r.settings.Rate.String(),
 		max(priceKeep, r.settings.Rate.Period).Microseconds(), lead.Microseconds(), maxLead.Microseconds(),
-		longest.Microseconds(), quiet.Microseconds(), r.seen, booking.Rest.Microseconds(), booking.Credit.Microseconds()).StringSlice()
+		longest.Microseconds(), quiet.Microseconds(), r.seen, booking.Rest.Microseconds(), booking.Credit.Microseconds(), was).StringSlice()
 	received := time.Now()
 	if err != nil {
 		return shaper.Grant{}, err
@@ -221,23 +226,4 @@ func (r *Redis) lead() time.Duration {
 	}
 	turns := time.Since(r.waitingSince) / max(r.settings.DearestCall(), shaper.MinAhead)
 	return min(minLead+leadStep*turns, maxLead)
-}
-
-//go:embed count.lua
-var countSource string
-
-var countScript = redis.NewScript(countSource)
-
-type redisCounter struct{ *Redis }
-
-// Counter returns the quota's count that goes with this limit.
-func (r *Redis) Counter() Counter { return redisCounter{r} }
-
-func (r redisCounter) Add(ctx context.Context, c Change) (before, after int, err error) {
-	counts, err := countScript.Run(ctx, r.counting, []string{"shaper:quota:" + r.config.Name},
-		c.Start.Unix(), c.End.Unix(), c.N, c.Limit, c.Seen, c.Doubt).Int64Slice()
-	if err != nil {
-		return 0, 0, r.explain(err)
-	}
-	return int(counts[0]), int(counts[1]), nil
 }

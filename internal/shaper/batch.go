@@ -21,6 +21,8 @@ type Batching struct {
 	Prepaid bool
 	// Wait is how long a message may wait for a prepaid batch to fill.
 	Wait time.Duration
+	// SizedFor is set if Size was worked out from that rate, and not chosen by the user.
+	SizedFor pace.Rate
 }
 
 // prepaidSize is 1 unless batches are prepaid.
@@ -59,7 +61,7 @@ func (d *drain) joins(h *held, now time.Time) bool {
 
 // board passes the next batch through the gate, which must be open.
 func (d *drain) board(now time.Time) *flight {
-	f, seats := d.workers.newFlight(), d.Settings.Batching.Size
+	f, seats := d.workers.newFlight(), d.meter.batchSize()
 	if f.at, f.probe = now, d.health.down(); f.probe {
 		d.health.scheduleProbe(now)
 		seats = 1
@@ -80,9 +82,11 @@ func (d *drain) board(now time.Time) *flight {
 		}
 		d.pay(h, &paid, now)
 		f.add(h)
+		h.bucket.attempts++
 		seats = min(seats, h.company)
 	}
 	d.payForCall(paid, now)
+	d.record.sent(len(f.held), now)
 	return f
 }
 
@@ -111,7 +115,7 @@ func (d *drain) pay(h *held, paid *fare, now time.Time) {
 // payForCall makes up the price of a call, and adds that of the ramp after an outage.
 func (d *drain) payForCall(paid fare, now time.Time) {
 	m := d.meter
-	if m.callPrice > 0 {
+	if m.bytesCostMore = paid.payload > m.callPrice; m.callPrice > 0 {
 		m.payload.Pay(now, max(m.callPrice-paid.payload, 0))
 		if d.ledger != nil {
 			d.ledger.Pay(max(m.callPrice-paid.booked, 0))

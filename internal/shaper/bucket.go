@@ -29,6 +29,7 @@ type Bucket struct {
 	whenFull Overflow
 	spill    *Bucket // room for what is refused, until it is dead-lettered
 	stats    *Stats
+	attempts int64 // only the drain touches it
 
 	mu    sync.Mutex
 	level int

@@ -32,7 +32,7 @@ func (s *slowStore) SaveState(_ context.Context, _ string, state []byte) error {
 }
 
 func (r *rig) rememberSends(delay time.Duration) {
-	r.schedule = schedule.NewMemory(&slowStore{delay: delay}, r.settings.DearestCall(), slog.New(slog.DiscardHandler))
+	r.schedule = schedule.NewMemory(&slowStore{delay: delay}, slog.New(slog.DiscardHandler))
 }
 
 func TestBurstAtARememberedRate(t *testing.T) {

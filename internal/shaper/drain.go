@@ -16,6 +16,7 @@ const (
 type drain struct {
 	*Shaper
 	term    Term
+	buckets []*Bucket
 	intake  <-chan *held
 	line    *line
 	workers *workers
@@ -26,22 +27,21 @@ type drain struct {
 
 	// These are nil or empty unless the settings call for them.
 	ledger    *ledger
+	booking   bool // a call of the schedule is under way
 	purse     *purse
 	tenants   *tenants
 	diversion diversion
 }
 
-func newDrain(ctx context.Context, s *Shaper, term Term, intake <-chan *held) *drain {
+func newDrain(ctx context.Context, s *Shaper, term Term, buckets []*Bucket, intake <-chan *held) *drain {
 	d := &drain{
-		Shaper: s, term: term, intake: intake, epoch: time.Now(),
+		Shaper: s, term: term, buckets: buckets, intake: intake, epoch: time.Now(),
 		line: newLine(&s.Settings), workers: newWorkers(ctx, s), crowd: newCrowd(&s.Settings),
 	}
-	d.meter.review(d.epoch)
-	if s.Schedule != nil {
-		d.ledger = &ledger{ahead: MinAhead}
-		d.meter.closeUntil(d.epoch) // the schedule knows what is owed
-	} else {
-		d.meter.closeUntil(d.epoch.Add(s.Settings.DearestCall())) // whoever read before us may have just sent
+	d.obey(d.epoch)
+	// Whoever read before us may have just sent. A schedule knows what that has left owing.
+	if d.meter.closeUntil(d.epoch); d.ledger == nil {
+		d.meter.closeUntil(d.epoch.Add(d.meter.dearestCall()))
 	}
 	if s.Quota != nil {
 		d.purse = new(purse)
@@ -60,6 +60,8 @@ func (d *drain) now() time.Time { return d.epoch.Add(time.Since(d.epoch)) }
 func (d *drain) run(ctx context.Context) {
 	defer d.returnUnused()
 	defer d.workers.stop(d.now)
+	defer d.Helm.attach()()
+	defer func() { d.record.since = time.Time{} }()
 
 	// The ticker only wakes the loop; the clock decides what may go.
 	ticker := time.NewTicker(time.Hour)
@@ -83,6 +85,10 @@ func (d *drain) run(ctx context.Context) {
 			d.workers.sendDone(f)
 		case conclude := <-d.workers.called:
 			conclude(d.now())
+		case <-d.Helm.changed:
+			d.obey(d.now())
+		case reply := <-d.Helm.requests:
+			reply <- d.snapshot(d.now())
 		case <-ticker.C:
 			ticker.Stop()
 			alarm = time.Time{}
@@ -103,58 +109,75 @@ func (d *drain) dispatch(ctx context.Context) time.Time {
 		d.requeue(now)
 		d.expire(now)
 		d.idle = d.line.size == d.workers.carrying
-		at, open := d.opensAt(now)
-		if !open {
-			return earlier(earlier(at, d.line.nextChange()), d.provide(ctx, now))
+		if o, blocked := d.obstacle(now); blocked {
+			d.record.waiting(o.by, d.meter, now)
+			return earlier(earlier(o.until, d.line.nextChange()), d.provide(ctx, now))
 		}
 		d.workers.send(d.board(now))
 	}
 	return time.Time{}
 }
 
-// opensAt reports whether a send may go now and, if not, when that could change.
-func (d *drain) opensAt(now time.Time) (at time.Time, open bool) {
-	// A free sender comes first, then the price: nothing queues after the gate.
-	// Results come before both, since any of them may call for a hold.
-	if !d.workers.canSend() || len(d.workers.sent) > 0 || d.purse.empty(now) {
-		return time.Time{}, false
-	}
-	next, readyAt := d.upcoming(now)
-	if next == nil {
-		return time.Time{}, false
+// obstacle is why nothing can be sent now, and when that could change by itself.
+type obstacle struct {
+	by    Bottleneck
+	until time.Time
+}
+
+// obstacle reports false if a send may go now.
+func (d *drain) obstacle(now time.Time) (obstacle, bool) {
+	next, ready := d.upcoming(now)
+	switch {
+	case d.meter.orders.Paused:
+		return obstacle{by: ByPause}, true
+	case len(d.workers.sent) > 0: // results come first, since any of them may call for a hold
+		return obstacle{by: d.record.by}, true
+	case next == nil:
+		return obstacle{by: d.whyNothing()}, true
+	case d.workers.sending >= d.seats: // a free sender comes before the price: nothing queues after the gate
+		return obstacle{by: ByInFlight}, true
+	case d.purse.empty(now):
+		return obstacle{by: ByQuota}, true
+	case now.Before(ready.until):
+		return ready, true
 	}
 	due := d.meter.due()
 	if d.ledger != nil {
 		slot, booked := d.ledger.Due(now, d.leastCall(next))
-		if !booked {
-			return time.Time{}, false
+		if !booked && d.ledger.failures > 0 {
+			return obstacle{by: BySchedule}, true
+		} else if !booked {
+			return obstacle{by: d.meter.bottleneck()}, true
 		}
 		due = later(due, slot)
 	}
-	if at = later(due.Add(d.linger()), readyAt); now.Before(at) {
-		return earlier(at, d.meter.reviewAt), false
+	if due = due.Add(d.linger()); now.Before(due) {
+		return obstacle{d.meter.bottleneck(), earlier(due, d.meter.reviewAt)}, true
 	}
 	if !d.term.Leads(now) {
-		return now.Add(leaseRecheck), false
+		return obstacle{ByLease, now.Add(leaseRecheck)}, true
 	}
 	if pool, ok := d.Sink.(Pool); ok && !pool.CanSend(d.workers.sending) {
-		return now.Add(poolRecheck), false
+		return obstacle{BySink, now.Add(poolRecheck)}, true
 	}
-	return now, true
+	return obstacle{}, false
 }
 
 // upcoming returns the message that goes next, if any, and when it and the sink
 // are ready, whatever the rate.
-func (d *drain) upcoming(now time.Time) (*held, time.Time) {
+func (d *drain) upcoming(now time.Time) (*held, obstacle) {
 	next := d.choose(now, d.health.down())
 	if next.held == nil { // there may be an untried one that has to wait
 		next = d.line.next(now, false, true)
 	}
-	at := d.health.heldUntil()
+	ready := obstacle{BySink, d.health.heldUntil()}
 	if next.flow != nil {
-		at = later(later(at, d.crowd.untriedAt()), d.filledAt(next.held))
+		ready.until = later(ready.until, d.crowd.untriedAt())
+		if filled := d.filledAt(next.held); filled.After(ready.until) {
+			ready = obstacle{ByBatchWait, filled}
+		}
 	}
-	return next.held, at
+	return next.held, ready
 }
 
 func (d *drain) choose(now time.Time, probe bool) choice {
@@ -164,6 +187,9 @@ func (d *drain) choose(now time.Time, probe bool) choice {
 // provide starts the calls that later sends depend on. It returns when to look again.
 func (d *drain) provide(ctx context.Context, now time.Time) time.Time {
 	at := d.divert(now)
+	if d.meter.orders.Paused {
+		return at
+	}
 	if d.purse != nil {
 		at = earlier(at, d.reserve(ctx, now))
 	}

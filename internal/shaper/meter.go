@@ -14,6 +14,7 @@ type meter struct {
 	// payload has bytes and calls, whichever costs more. A burst does not loosen it.
 	payload pace.Gate
 
+	orders    Orders
 	rate      pace.Rate // in force, before adapting
 	reviewAt  time.Time // when that may change
 	governor  *pace.Governor
@@ -21,17 +22,66 @@ type meter struct {
 	price     time.Duration // of a message
 	callPrice time.Duration
 	bytePrice float64
+	// These say what the latest send paid for, for snapshots.
+	adapted, bytesCostMore bool
 }
 
-func newMeter(s *Settings) *meter {
-	m := &meter{settings: s, callPrice: s.callPrice()}
+// configure follows new orders, or a change to the settings.
+func (m *meter) configure(orders Orders, now time.Time) {
+	s, oldCall, oldByte := m.settings, m.callPrice, m.bytePrice
+	m.orders, m.reviewAt, m.callPrice, m.bytePrice = orders, now, s.callPrice(), 0
 	if s.Bytes.Count > 0 {
 		m.bytePrice = float64(s.Bytes.Period+pace.Slack+s.Margin) / s.Bytes.Count
 	}
-	if s.Adaptive != nil {
+	// What is owed may be for calls or for bytes, so it takes the dearer change.
+	if factor := max(ratio(float64(m.callPrice), float64(oldCall)), ratio(m.bytePrice, oldByte)); factor != 1 {
+		m.payload.Reprice(now, factor)
+	}
+	if s.Adaptive == nil {
+		m.governor = nil
+	} else if m.governor == nil {
 		m.governor = new(pace.Governor)
 	}
-	return m
+	m.review(now)
+}
+
+func ratio(price, old float64) float64 {
+	if old == 0 {
+		return 0
+	}
+	return price / old
+}
+
+// dearestCall is the most that one call can leave owing, under the present orders.
+func (m *meter) dearestCall() time.Duration {
+	s := *m.settings
+	if m.orders.Rate.Count > 0 {
+		s.Rate, s.Timetable = m.orders.Rate, pace.Timetable{}
+	}
+	s.Batching.Size = m.batchSize()
+	return s.DearestCall()
+}
+
+// batchSize shrinks a size that was worked out from a higher rate than the present one.
+func (m *meter) batchSize() int {
+	b := m.settings.Batching
+	if b.SizedFor.Count == 0 {
+		return b.Size
+	}
+	return max(min(int(float64(b.Size)*m.rate.PerSecond()/b.SizedFor.PerSecond()), b.Size), 1)
+}
+
+// bottleneck says which price the next send waits for.
+func (m *meter) bottleneck() Bottleneck {
+	switch payload := m.payload.Due().After(m.messages.Due()); {
+	case payload && m.bytesCostMore:
+		return ByBytes
+	case payload && m.callPrice > 0:
+		return ByRequests
+	case m.adapted:
+		return BySink
+	}
+	return ByRate
 }
 
 // review brings the price up to date. A change reprices the debt, and never resets it.
@@ -42,11 +92,14 @@ func (m *meter) review(now time.Time) {
 	s := m.settings
 	var stable time.Duration
 	m.rate, stable = s.Timetable.At(time.Now(), s.Rate) // on the wall clock, which now may have drifted from
-	m.reviewAt = now.Add(min(stable, time.Minute))
+	if m.orders.Rate.Count > 0 {
+		m.rate = m.orders.Rate
+	}
+	m.reviewAt, m.adapted = now.Add(min(stable, time.Minute)), false
 	price := m.rate.Price(s.Margin)
 	if m.governor != nil {
 		if slower := m.governor.Price(now, price, s.Adaptive.Floor.Price(s.Margin)); slower > price {
-			price, m.reviewAt = slower, now.Add(min(stable, pace.GovernorStep))
+			price, m.reviewAt, m.adapted = slower, now.Add(min(stable, pace.GovernorStep)), true
 		}
 	}
 	if m.price != 0 && price != m.price {

@@ -24,6 +24,7 @@ type rig struct {
 	settings shaper.Settings
 	schedule shaper.Schedule
 	quota    shaper.Quota
+	helm     *shaper.Helm
 	stats    shaper.Stats
 	// answer plays the sink. It may sleep.
 	answer   func(a shaper.Attempt) shaper.Result
@@ -83,7 +84,7 @@ func newRig(t *testing.T, rate int) *rig {
 
 func (r *rig) run() {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Schedule: r.schedule, Quota: r.quota, Diverter: r,
+	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Schedule: r.schedule, Quota: r.quota, Diverter: r, Helm: r.helm,
 		Stats: &r.stats, Log: slog.New(slog.NewTextHandler(r, nil))}
 	done := make(chan error)
 	r.start = time.Now()

@@ -23,6 +23,9 @@ type Booking struct {
 	Rest time.Duration
 	// Credit is how far in the past the time may start, for a burst.
 	Credit time.Duration
+	// Rate is the one in force, and Dearest the most that a call can cost at it.
+	Rate    pace.Rate
+	Dearest time.Duration
 }
 
 // Grant answers a Booking. If its Length is 0, From is when to ask again.
@@ -47,7 +50,6 @@ type ledger struct {
 	ahead    time.Duration
 	restTold time.Time // the end of the rest that the schedule knows of
 
-	asking   bool
 	askAt    time.Time
 	askedAt  time.Time
 	failures int
@@ -60,18 +62,29 @@ type booked struct {
 	err       error
 }
 
+// chooseLedger books time only while a call costs enough to need that.
+func (d *drain) chooseLedger() {
+	if needed := d.Schedule != nil && d.meter.dearestCall() >= d.ScheduleFrom; !needed {
+		d.ledger = nil
+	} else if d.ledger == nil {
+		d.ledger = &ledger{ahead: MinAhead}
+	} else {
+		d.ledger.askAt = time.Time{} // the answer may differ now
+	}
+}
+
 // book asks for more time if that is called for. It returns when to look again,
 // or the zero time.
 func (d *drain) book(ctx context.Context, now time.Time) time.Time {
 	l, rest := d.ledger, d.health.restUntil
-	if l.asking {
+	if d.booking {
 		return time.Time{}
 	}
 	if rest.After(l.restTold) && rest.After(now) && (l.failures == 0 || !now.Before(l.askAt)) {
 		d.ask(ctx, Booking{Rest: rest.Sub(now)}, now)
 		return time.Time{}
 	}
-	next, readyAt := d.upcoming(now)
+	next, ready := d.upcoming(now)
 	if next == nil || d.purse.empty(now) {
 		return time.Time{}
 	}
@@ -84,7 +97,7 @@ func (d *drain) book(ctx context.Context, now time.Time) time.Time {
 	}
 	usable, call, keepsUp := d.demand(next)
 	credit := min(d.meter.messages.Credit, max(now.Sub(d.meter.messages.Due()), 0)) // what our own gate has earned
-	at := later(l.askAt, later(readyAt, d.meter.due().Add(-l.ahead)))
+	at := later(l.askAt, later(ready.until, d.meter.due().Add(-l.ahead)))
 	if keepsUp {
 		at = later(at, l.askedAt.Add(smallBookingGap))
 	}
@@ -135,10 +148,10 @@ func (d *drain) demand(next *held) (usable, call time.Duration, keepsUp bool) {
 		work = d.unsent()
 	}
 	call = max(price*time.Duration(perCall), d.meter.callPrice)
-	seats := min(d.Settings.MaxInFlight*perSender, ready+w.carrying)
+	seats := min(d.seats*perSender, ready+w.carrying)
 	latency := d.latency
 	if keepsUp = latency.Seconds() <= call.Seconds()*float64(seats)/float64(perCall); !keepsUp {
-		free := min(ready, (d.Settings.MaxInFlight-w.sending)*perSender)
+		free := min(ready, (d.seats-w.sending)*perSender)
 		work = min(work, free+int(time.Duration(seats)*pace.Slack/2/latency))
 	}
 	calls := min(time.Duration(work/perCall), (2*d.ledger.ahead+d.meter.messages.Credit)/call+1)
@@ -146,7 +159,8 @@ func (d *drain) demand(next *held) (usable, call time.Duration, keepsUp bool) {
 }
 
 func (d *drain) ask(ctx context.Context, booking Booking, now time.Time) {
-	d.ledger.asking, d.ledger.askedAt = true, now
+	d.booking, d.ledger.askedAt = true, now
+	booking.Rate, booking.Dearest = d.meter.rate, d.meter.dearestCall()
 	d.workers.call(func() func(time.Time) {
 		grant, err := d.Schedule.Book(ctx, booking)
 		return func(answered time.Time) { d.judgeBooking(booked{grant, now.Add(booking.Rest), err}, answered) }
@@ -155,8 +169,7 @@ func (d *drain) ask(ctx context.Context, booking Booking, now time.Time) {
 
 func (d *drain) judgeBooking(b booked, now time.Time) {
 	l := d.ledger
-	l.asking = false
-	if errors.Is(b.err, context.Canceled) {
+	if d.booking = false; l == nil || errors.Is(b.err, context.Canceled) {
 		return
 	} else if b.err != nil {
 		l.failures++

@@ -24,22 +24,33 @@ type Shaper struct {
 	Sink        Sink
 	DeadLetters DeadLetters
 	Schedule    Schedule // optional
-	Quota       Quota    // optional
-	Diverter    Diverter // needed by Tenants.Divert
-	Stats       *Stats
-	Log         *slog.Logger
+	// ScheduleFrom is the least that a call must cost for the Schedule to be used.
+	ScheduleFrom time.Duration
+	Quota        Quota    // optional
+	Diverter     Diverter // needed by Tenants.Divert
+	Helm         *Helm    // optional
+	// Brief, if set, is called before each term's first send. It returns once the
+	// Helm has the latest orders, so that a pause outlives a restart or a failover.
+	Brief func(context.Context)
+	Stats *Stats
+	Log   *slog.Logger
 
 	// These outlive a term, so that a rebalance forgives no debt and cuts no
 	// Retry-After short. Only the drain touches them.
 	meter  *meter
 	health health
+	record record
+	seats  int // the most calls in flight
 }
 
 // Run shapes until ctx is done. It then closes the gate, lets sends in flight
 // finish, and hands everything else back to the source.
 func (s *Shaper) Run(ctx context.Context) error {
 	s.Log = QuietLog(s.Log)
-	s.meter = newMeter(&s.Settings)
+	if s.Helm == nil {
+		s.Helm = NewHelm()
+	}
+	s.meter, s.seats, s.record = &meter{settings: &s.Settings}, s.Settings.MaxInFlight, record{start: time.Now()}
 	s.health = health{policy: s.Settings.Retry, log: s.Log, adaptive: s.Settings.Adaptive != nil}
 	for failures := 0; ctx.Err() == nil; {
 		term, err := s.Source.Next(ctx)
@@ -73,7 +84,10 @@ func (s *Shaper) serve(ctx context.Context, term Term) error {
 		defer end()
 		fillErr = term.Fill(ctx, buckets)
 	})
-	newDrain(ctx, s, term, intake).run(ctx)
+	if s.Brief != nil {
+		s.Brief(ctx)
+	}
+	newDrain(ctx, s, term, buckets, intake).run(ctx)
 	filling.Wait()
 	if err := term.Close(); err != nil {
 		s.Log.Warn("could not save the last acknowledgements; those messages will be delivered again", "error", err)

@@ -27,8 +27,8 @@ type Attempt struct {
 	*Message
 	// Number counts this message's attempts in this term, from 1.
 	Number int
-	// At is when the attempt passed the gate.
-	At time.Time
+	// At is when the attempt passed the gate, and Since when it began to wait for that.
+	At, Since time.Time
 	// Previous is the error of the attempt before, if any.
 	Previous error
 }

@@ -16,6 +16,19 @@ type Source interface {
 	Next(ctx context.Context) (Term, error)
 }
 
+// Backlog is what a broker knows of the messages that are not yet acknowledged.
+type Backlog struct {
+	Messages int64
+	// Done grows with each message that any replica acknowledges.
+	Done int64
+	// The broker deletes messages older than MaxAge, or beyond MaxMessages, unread
+	// or not. Zero is no limit, or none that is known.
+	MaxAge      time.Duration
+	MaxMessages int64
+	// DeadLetters wait to be replayed. It is negative if they cannot be counted.
+	DeadLetters int64
+}
+
 // Term is one unbroken stretch of the right to read: a generation of a Kafka
 // group, or one tenure of a NATS lease. Each term gets a new bucket, so a
 // rebalance and a shutdown take the same path, and no message outlives the

@@ -9,6 +9,8 @@ import (
 type Stats struct {
 	// Joined is set once the source has taken us on, as its reader or a standby.
 	Joined atomic.Bool
+	// Reading is set by the source while this process is not a standby.
+	Reading atomic.Bool
 
 	Attempts     atomic.Int64
 	Delivered    atomic.Int64

@@ -1,6 +1,7 @@
 package shaper
 
 import (
+	"cmp"
 	"hash/maphash"
 	"time"
 
@@ -29,8 +30,8 @@ type tenants struct {
 	key    func(*Message) []byte
 	seed   maphash.Seed
 	price  time.Duration
-	active map[uint64]*tenant // those with an override stay here for good
-	fixed  map[uint64]bool
+	active map[uint64]*tenant       // those with an override stay here for good
+	fixed  map[uint64]time.Duration // their prices
 	start  time.Time
 
 	// Each generation lasts one price, so all in the older have been paid when it goes.
@@ -43,27 +44,43 @@ type tenants struct {
 // newTenants makes every tenant owe one price, as a predecessor may have just served it.
 func newTenants(s *Settings, now time.Time) *tenants {
 	t := &tenants{
-		key: s.Tenants.Key, seed: maphash.MakeSeed(), price: s.Tenants.Rate.Price(s.Margin), start: now,
-		active: map[uint64]*tenant{}, fixed: map[uint64]bool{}, newer: map[uint64]time.Duration{},
+		key: s.Tenants.Key, seed: maphash.MakeSeed(), start: now,
+		active: map[uint64]*tenant{}, newer: map[uint64]time.Duration{},
 	}
+	t.reprice(s, now)
 	t.unknownDue, t.rotateAt = now.Add(t.price), now.Add(t.price)
-	for name, rate := range s.Tenants.Overrides {
-		named := &tenant{id: maphash.String(t.seed, name), price: rate.Price(s.Margin)}
+	for _, named := range t.active {
 		named.gate.CloseUntil(now.Add(named.price))
-		t.active[named.id], t.fixed[named.id] = named, true
 	}
 	return t
 }
 
-// enter counts a message for its tenant. Those without the key are one tenant together.
-func (t *tenants) enter(m *Message, now time.Time) *tenant {
-	id := maphash.Bytes(t.seed, t.key(m))
+// reprice takes the tenants' rates from the settings.
+func (t *tenants) reprice(s *Settings, now time.Time) {
+	t.price, t.fixed = s.Tenants.Rate.Price(s.Margin), map[uint64]time.Duration{}
+	for name, rate := range s.Tenants.Overrides {
+		t.fixed[t.find(maphash.String(t.seed, name)).id] = rate.Price(s.Margin)
+	}
+	for id, known := range t.active {
+		price := cmp.Or(t.fixed[id], t.price)
+		known.gate.Reprice(now, float64(price)/float64(known.price))
+		known.price = price
+	}
+}
+
+func (t *tenants) find(id uint64) *tenant {
 	found := t.active[id]
 	if found == nil {
 		found = &tenant{id: id, price: t.price}
 		found.gate.CloseUntil(later(t.unknownDue, t.start.Add(max(t.newer[id], t.older[id]))))
 		t.active[id] = found
 	}
+	return found
+}
+
+// enter counts a message for its tenant. Those without the key are one tenant together.
+func (t *tenants) enter(m *Message, now time.Time) *tenant {
+	found := t.find(maphash.Bytes(t.seed, t.key(m)))
 	if found.messages++; found.messages == 1 {
 		found.gate.CloseUntil(now) // idleness earns nothing
 	}
@@ -71,7 +88,7 @@ func (t *tenants) enter(m *Message, now time.Time) *tenant {
 }
 
 func (t *tenants) leave(left *tenant, now time.Time) {
-	if left.messages--; left.messages > 0 || t.fixed[left.id] {
+	if left.messages--; left.messages > 0 || t.fixed[left.id] > 0 {
 		return
 	}
 	delete(t.active, left.id)

@@ -24,9 +24,9 @@ type flight struct {
 
 func (f *flight) add(h *held) {
 	h.attempts++
-	attempt := Attempt{Message: h.Message, Number: h.attempts, At: f.at}
+	attempt := Attempt{Message: h.Message, Number: h.attempts, At: f.at, Since: h.admitted}
 	if h.trial != nil {
-		attempt.Previous = h.err
+		attempt.Previous, attempt.Since = h.err, later(h.admitted, h.failedAt)
 	}
 	f.held, f.attempts = append(f.held, h), append(f.attempts, attempt)
 }
@@ -40,11 +40,11 @@ type workers struct {
 	abandon context.CancelFunc
 	running sync.WaitGroup
 
-	toSend   chan *flight
-	sent     chan *flight
-	spare    []*flight
-	sending  int // flights whose result the drain has not taken
-	carrying int // messages in those
+	toSend         chan *flight
+	sent           chan *flight
+	flights, spare []*flight
+	sending        int // flights whose result the drain has not taken
+	carrying       int // messages in those
 
 	toStore queue
 	storing int
@@ -65,14 +65,13 @@ func newWorkers(ctx context.Context, s *Shaper) *workers {
 	}
 }
 
-func (w *workers) canSend() bool { return w.sending < w.Settings.MaxInFlight }
-
 // newFlight returns an empty flight, which must then be sent.
 func (w *workers) newFlight() *flight {
 	last := len(w.spare) - 1
 	if last < 0 {
 		w.running.Go(w.runSender) // there are as many senders as flights, and all are busy
-		return new(flight)
+		w.flights = append(w.flights, new(flight))
+		return w.flights[len(w.flights)-1]
 	}
 	f := w.spare[last]
 	w.spare = w.spare[:last]

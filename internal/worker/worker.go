@@ -3,14 +3,14 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"log/slog"
+	"os"
 	"sync"
 	"time"
 
-	"shaper/internal/admin"
 	"shaper/internal/config"
 	"shaper/internal/deadletter"
+	"shaper/internal/monitor"
 	"shaper/internal/registry"
 	"shaper/internal/schedule"
 	"shaper/internal/shaper"
@@ -26,6 +26,7 @@ type Broker interface {
 	shaper.DeadLetters
 	shaper.Diverter
 	schedule.Store
+	monitor.Source
 	checker
 	// Publish returns how many messages, from the first on, are confirmed.
 	Publish(ctx context.Context, messages []shaper.Message) (int, error)
@@ -42,7 +43,7 @@ type checker interface {
 }
 
 type sink interface {
-	shaper.Sink
+	monitor.Pooled
 	checker
 	Close()
 }
@@ -52,16 +53,26 @@ type Worker struct {
 	Broker Broker
 	Stats  shaper.Stats
 
+	// These are optional, and must be set before Run.
+	File    string           // to follow for new limits
+	Reread  <-chan os.Signal // reads File at once
+	Version string
+	// Burst gives the live page a button, for the demo.
+	Burst func(context.Context) error
+
 	config   *config.Config
 	sink     sink
 	registry *registry.Registry // nil unless configured
 	shared   *schedule.Redis    // nil unless configured
+	errors   *monitor.LastError
 	log      *slog.Logger
 }
 
 // New connects to nothing yet. Call Close when done.
 func New(c *config.Config, log *slog.Logger) (w *Worker, err error) {
-	w = &Worker{config: c, log: log}
+	w = &Worker{config: c, errors: new(monitor.LastError)}
+	w.log = w.errors.Tap(log)
+	log = w.log
 	if w.Broker, err = w.newBroker(); err != nil {
 		return nil, err
 	}
@@ -74,29 +85,6 @@ func New(c *config.Config, log *slog.Logger) (w *Worker, err error) {
 		w.shared = schedule.NewRedis(c.Limit.Shared, c.Settings(), log)
 	}
 	return w, nil
-}
-
-// schedule returns nil where owing one price at the start is safe and cheap.
-func (w *Worker) schedule() shaper.Schedule {
-	settings, nats := w.config.Settings(), w.config.Source.NATS
-	switch {
-	case w.shared != nil:
-		return w.shared
-	case settings.DearestCall() < schedule.WorthRemembering || nats != nil && nats.Core:
-		return nil
-	}
-	return schedule.NewMemory(w.Broker, settings.DearestCall(), w.log)
-}
-
-func (w *Worker) quota() shaper.Quota {
-	switch limit := w.config.Limit; {
-	case limit.Quota.Count == 0:
-		return nil
-	case w.shared != nil:
-		return schedule.NewQuota(w.shared.Counter(), limit, w.log)
-	default:
-		return schedule.NewQuota(schedule.StoredCounter{Store: w.Broker}, limit, w.log)
-	}
 }
 
 func (w *Worker) newBroker() (Broker, error) {
@@ -126,42 +114,6 @@ func (w *Worker) Close() error {
 	}
 	w.sink.Close()
 	return w.Broker.Close()
-}
-
-// Run shapes until ctx is done, and closes the worker.
-func (w *Worker) Run(ctx context.Context) error {
-	server, err := admin.Start(ctx, w.config.Admin, w.Stats.Joined.Load, w.log)
-	if err != nil {
-		return errors.Join(err, w.Close())
-	}
-	defer server.Stop() // last, so that a slow stop does not look like a dead process
-
-	w.log.Info("starting", "rate", w.config.Limit.Rate.String(), "max_in_flight", w.config.Limit.MaxInFlight, "capacity", w.config.Bucket.Capacity)
-	ctx, cancel := context.WithCancel(ctx)
-	var reporting sync.WaitGroup
-	reporting.Go(func() { w.reportProgress(ctx) })
-	pipeline := shaper.Shaper{
-		Settings: w.config.Settings(), Source: w.Broker, Sink: w.sink, DeadLetters: w.Broker, Diverter: w.Broker,
-		Schedule: w.schedule(), Quota: w.quota(), Stats: &w.Stats, Log: w.log,
-	}
-	err = errors.Join(pipeline.Run(ctx), w.Close())
-	cancel()
-	reporting.Wait()
-	if err == nil {
-		w.log.Info("stopped", "total", &w.Stats)
-	}
-	return err
-}
-
-// reportProgress writes one line for each half minute in which something was sent.
-func (w *Worker) reportProgress(ctx context.Context) {
-	const interval = 30 * time.Second
-	for last := int64(0); shaper.Sleep(ctx, interval); {
-		if attempts := w.Stats.Attempts.Load(); attempts != last {
-			w.log.Info("progress", "per_second", float64(100*(attempts-last)/int64(interval.Seconds()))/100, "total", &w.Stats)
-			last = attempts
-		}
-	}
 }
 
 // Finding is the result of reaching one service.

@@ -7,10 +7,11 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The content of shaper.yaml. The chart sets admin.listen, and name if you do not.
+# The content of shaper.yaml. The chart sets admin, and name if you do not.
 config: {}
 
 # Variables from Secrets, for ${VAR} in config. VAR: {name: a-secret, key: its-key}
+# SHAPER_ADMIN_TOKEN here replaces the token that the chart generates.
 secretEnv: {}
 # Names of Secrets. Each is mounted at /run/secrets/NAME.
 secretFiles: []

@@ -53,6 +53,11 @@ type Broker struct {
 	client    *kafka.Client
 	publisher *kafka.Writer
 	states    states
+	fetched   volume
+
+	// Only Backlog touches these.
+	retention   map[string]retention // by topic
+	retentionAt time.Time
 
 	// Only Next and Close touch these.
 	balancer *balancer
@@ -66,7 +71,7 @@ type Decoder func(ctx context.Context, m *shaper.Message) error
 func New(whole *config.Config, decode Decoder, stats *shaper.Stats, log *slog.Logger) (*Broker, error) {
 	c := whole.Source.Kafka
 	b := &Broker{config: c, dead: whole.DeadLetter, decode: decode, stats: stats, log: log, quiet: shaper.QuietLog(log), balancer: &balancer{replica: whole.Replica()}}
-	b.lanes, b.states.names = whole.Lanes, map[string]bool{}
+	b.lanes = whole.Lanes
 	known := append(b.deadTopics(c.Topics), c.Topics...)
 	if whole.Limit.Diverts() {
 		b.overflowTopic = slices.Min(c.Topics) + "." + c.Group + ".overflow"

@@ -50,8 +50,10 @@ func (t *term) keepCommitting(ctx context.Context) {
 		if err != nil {
 			t.quiet.Warn("cannot commit offsets; retrying", "error", err)
 		} else if all {
+			if !lastFull.IsZero() && len(t.owned) > 0 {
+				t.refreshStates(ctx)
+			}
 			lastFull = time.Now()
-			t.refreshStates(ctx)
 		}
 	}
 }
@@ -133,33 +135,6 @@ func (b *Broker) committed(ctx context.Context, group string, partitions map[str
 		return nil, b.explain(fmt.Errorf("reading the offsets of group %q: %w", group, err))
 	}
 	return commits, nil
-}
-
-// extent is the offsets that a partition has now: from first, to before end.
-type extent struct{ first, end int64 }
-
-func (b *Broker) extents(ctx context.Context, ids []partitionID) (map[partitionID]extent, error) {
-	request := &kafka.ListOffsetsRequest{Topics: map[string][]kafka.OffsetRequest{}}
-	for _, id := range ids {
-		request.Topics[id.topic] = append(request.Topics[id.topic], kafka.FirstOffsetOf(int(id.index)), kafka.LastOffsetOf(int(id.index)))
-	}
-	extents := map[partitionID]extent{}
-	if len(ids) == 0 {
-		return extents, nil
-	}
-	response, err := b.client.ListOffsets(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	for topic, partitions := range response.Topics {
-		for _, p := range partitions {
-			if p.Error != nil {
-				return nil, b.explain(fmt.Errorf("listing the offsets of %s/%d: %w", topic, p.Partition, p.Error))
-			}
-			extents[idOf(topic, p.Partition)] = extent{p.FirstOffset, p.LastOffset}
-		}
-	}
-	return extents, nil
 }
 
 func idOf(topic string, index int) partitionID {

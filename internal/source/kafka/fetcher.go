@@ -122,17 +122,8 @@ func (f *fetcher) findLeaders(ctx context.Context, now time.Time) {
 	if now.Sub(f.ledAt) < fetchPause {
 		return
 	}
-	topics, err := f.topics(ctx, f.transport.MetadataTopics)
-	if err != nil {
-		return // fetches report what is wrong
-	}
-	f.leaders, f.ledAt = map[partitionID]int{}, now
-	for _, topic := range topics {
-		for _, p := range topic.Partitions {
-			if p.Leader.Host != "" {
-				f.leaders[idOf(topic.Name, p.ID)] = p.Leader.ID
-			}
-		}
+	if leaders, err := f.Broker.leaders(ctx); err == nil { // or else fetches report what is wrong
+		f.leaders, f.ledAt = leaders, now
 	}
 }
 
@@ -153,8 +144,7 @@ func (f *fetcher) start(ctx context.Context, leader int, partitions []*partition
 	f.running.Go(func() {
 		result := fetchResult{leader: leader, partitions: partitions}
 		if len(lost) > 0 {
-			// Each is a request of its own, on a connection of its own.
-			result.extents, result.err = f.extents(ctx, lost[:min(len(lost), 8)])
+			result.extents, result.err = f.extents(ctx, lost)
 		} else {
 			result.fetched, result.err = f.fetch(ctx, wants, int32(max(f.share, minFetchBytes)), wait)
 		}
@@ -211,6 +201,7 @@ func (f *fetcher) accept(p *partition, fetched fetchedPartition) error {
 		for _, b := range batches {
 			if b.end > p.position && b.BaseOffset < p.limit {
 				p.push(b)
+				f.fetched.add(b)
 			} else if b.BaseOffset >= p.limit && p.position < p.limit {
 				p.push(batch{end: p.limit})
 			}

@@ -11,17 +11,16 @@ import (
 // outlive a process, which needs no topic, and no permission beyond reading.
 func (b *Broker) sideGroup(name string) string { return b.config.Group + "." + name }
 
-// states is those that this process has saved.
+// states is those that this process has used.
 type states struct {
-	mu    sync.Mutex
-	names map[string]bool
+	saving sync.Mutex
+	names  sync.Map
 }
 
 // SaveState implements schedule.Store.
 func (b *Broker) SaveState(ctx context.Context, name string, state []byte) error {
-	b.states.mu.Lock()
-	defer b.states.mu.Unlock()
-	b.states.names[name] = true
+	b.states.saving.Lock()
+	defer b.states.saving.Unlock()
 	return b.saveState(ctx, name, state)
 }
 
@@ -37,6 +36,7 @@ func (b *Broker) saveState(ctx context.Context, name string, state []byte) error
 
 // LoadState implements schedule.Store.
 func (b *Broker) LoadState(ctx context.Context, name string) ([]byte, error) {
+	b.states.names.Store(name, true)
 	partitions := map[string][]int{}
 	for _, topic := range b.config.Topics {
 		partitions[topic] = []int{0}
@@ -54,9 +54,10 @@ func (b *Broker) LoadState(ctx context.Context, name string) ([]byte, error) {
 func (b *Broker) refreshStates(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	b.states.mu.Lock()
-	defer b.states.mu.Unlock()
-	for name := range b.states.names {
+	b.states.saving.Lock()
+	defer b.states.saving.Unlock()
+	for key := range b.states.names.Range {
+		name := key.(string)
 		if state, _ := b.LoadState(ctx, name); state != nil {
 			_ = b.saveState(ctx, name, state) // there are a thousand more chances before it expires
 		}

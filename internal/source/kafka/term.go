@@ -136,6 +136,8 @@ func (t *term) ownedCount() (n int) {
 
 // Fill implements shaper.Term.
 func (t *term) Fill(ctx context.Context, lanes []*shaper.Bucket) error {
+	t.stats.Reading.Store(len(t.owned) > 0)
+	defer t.stats.Reading.Store(false)
 	ctx, end := context.WithCancel(ctx)
 	var (
 		running  sync.WaitGroup

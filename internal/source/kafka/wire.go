@@ -14,7 +14,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/heartbeat"
 )
 
-// Two requests need more than kafka-go's types give. Both go through its
+// Some requests need more than kafka-go's types give. They go through its
 // Transport as a protocol.RawExchanger.
 
 // rawFetch is a fetch whose records stay as the broker sent them. kafka-go would
@@ -122,29 +122,44 @@ func (b *Broker) fetch(ctx context.Context, wants []want, partitionBytes int32, 
 	return fetched, nil
 }
 
-// groupHeartbeat is a heartbeat that goes to the group's coordinator.
-// kafka-go's Client sends one to any broker.
-type groupHeartbeat struct {
-	*heartbeat.Request
+// unrouted sends a request as it is. A type that embeds it says where to.
+type unrouted struct {
+	protocol.Message
 	version int16
 }
 
-func (r *groupHeartbeat) Group() string { return r.GroupID }
-
-func (r *groupHeartbeat) Required(versions map[protocol.ApiKey]int16) bool {
-	r.version = versions[protocol.Heartbeat]
+func (r *unrouted) Required(versions map[protocol.ApiKey]int16) bool {
+	r.version = versions[r.ApiKey()]
 	return true
 }
 
-func (r *groupHeartbeat) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
-	return protocol.RoundTrip(conn, r.version, 0, clientID, r.Request)
+func (r *unrouted) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
+	return protocol.RoundTrip(conn, r.version, 0, clientID, r.Message)
+}
+
+// toCoordinator serves heartbeats, which kafka-go sends to any broker.
+type toCoordinator struct {
+	unrouted
+	group string
+}
+
+func (r *toCoordinator) Group() string { return r.group }
+
+// toBroker serves ListOffsets, for which kafka-go opens a connection per partition.
+type toBroker struct {
+	unrouted
+	id int32
+}
+
+func (r *toBroker) Broker(protocol.Cluster) (protocol.Broker, error) {
+	return protocol.Broker{ID: r.id}, nil
 }
 
 func (b *Broker) heartbeat(ctx context.Context, g *kafka.Generation) error {
 	ctx, cancel := context.WithTimeout(ctx, leaseLength/3)
 	defer cancel()
 	request := &heartbeat.Request{GroupID: g.GroupID, GenerationID: g.ID, MemberID: g.MemberID}
-	message, err := b.transport.RoundTrip(ctx, b.client.Addr, &groupHeartbeat{Request: request})
+	message, err := b.transport.RoundTrip(ctx, b.client.Addr, &toCoordinator{unrouted{Message: request}, g.GroupID})
 	if err != nil {
 		return err
 	}

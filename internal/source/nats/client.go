@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,12 +48,13 @@ type Broker struct {
 	quiet  *slog.Logger
 	id     string // of this process, in the lease
 
-	// These change only between terms.
-	embedded *embedded // nil unless this process runs the server
-	conn     *nats.Conn
-	js       jetstream.JetStream
-	stream   string  // config.Stream, or the one found by subject
-	feeds    []*feed // by lane
+	// These change only between terms. What is called at other times goes through jetStream.
+	replacing sync.RWMutex
+	embedded  *embedded // nil unless this process runs the server
+	conn      *nats.Conn
+	js        jetstream.JetStream
+	stream    string  // config.Stream, or the one found by subject
+	feeds     []*feed // by lane
 
 	deadStreamExists atomic.Bool
 }
@@ -86,7 +88,7 @@ func (b *Broker) Next(ctx context.Context) (shaper.Term, error) {
 		return nil, b.explain(err)
 	}
 	for _, r := range t.readers {
-		if r.predecessor(ctx, stream) == nil {
+		if !r.inherits {
 			continue
 		}
 		if err := r.ensureConsumer(ctx, stream); err != nil {
@@ -167,9 +169,17 @@ func (b *Broker) connect(ctx context.Context, mustHost bool) error {
 	if err != nil {
 		return b.explain(fmt.Errorf("cannot connect to NATS at %s: %w", hostsOf(urls), err))
 	}
+	b.replacing.Lock()
+	defer b.replacing.Unlock()
 	b.conn = conn
 	b.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(requestTimeout), jetstream.WithPublishAsyncTimeout(publishTimeout))
 	return err
+}
+
+func (b *Broker) jetStream() jetstream.JetStream {
+	b.replacing.RLock()
+	defer b.replacing.RUnlock()
+	return b.js
 }
 
 // hostsOf leaves out the credentials.
@@ -222,7 +232,7 @@ func (b *Broker) connectOptions() ([]nats.Option, error) {
 // waiting will not cure.
 func (b *Broker) explain(err error) error {
 	var fix string
-	switch {
+	switch js := b.jetStream(); {
 	case errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired):
 		fix = "check the credentials in source.nats"
 	case shaper.IsTLSError(err) || errors.Is(err, nats.ErrSecureConnWanted):
@@ -230,9 +240,9 @@ func (b *Broker) explain(err error) error {
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) ||
 		errors.Is(err, nats.ErrNoResponders):
 		fix = "enable JetStream on the server (nats-server -js), or set core: true to accept at-most-once delivery"
-	case errors.Is(err, context.DeadlineExceeded) && b.conn != nil && errors.Is(b.conn.LastError(), nats.ErrPermissionViolation):
+	case errors.Is(err, context.DeadlineExceeded) && js != nil && errors.Is(js.Conn().LastError(), nats.ErrPermissionViolation):
 		// The server does not answer a request that it forbids.
-		fix = fmt.Sprintf("%v; grant the permissions in docs/brokers.md", b.conn.LastError())
+		fix = fmt.Sprintf("%v; grant the permissions in docs/brokers.md", js.Conn().LastError())
 	default:
 		return err
 	}

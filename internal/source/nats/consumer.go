@@ -78,7 +78,9 @@ func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) erro
 			settings.OptStartSeq = max(last.AckFloor.Stream+1, last.Config.OptStartSeq)
 		}
 	}
-	if before := f.predecessor(ctx, stream); before != nil {
+	if before, found, err := f.predecessor(ctx, stream); err != nil {
+		return err
+	} else if found {
 		settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, before.AckFloor.Stream+1
 	}
 	_, err = stream.CreateConsumer(ctx, settings)
@@ -92,16 +94,18 @@ func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) erro
 }
 
 // predecessor returns the one consumer that the pipeline had before it gained lanes,
-// if there is one. A new lane goes on from where that stands.
-func (f *feed) predecessor(ctx context.Context, stream jetstream.Stream) *jetstream.ConsumerInfo {
+// and whether there is one. A new lane goes on from where that stands.
+func (f *feed) predecessor(ctx context.Context, stream jetstream.Stream) (*jetstream.ConsumerInfo, bool, error) {
 	if f.lastSeen.consumer != nil || f.durable == f.config.Durable || stream.CachedInfo().Config.Retention != jetstream.LimitsPolicy {
-		return nil
+		return nil, false, nil
 	}
 	before, err := stream.Consumer(ctx, f.config.Durable)
-	if err != nil {
-		return nil
+	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrNotPullConsumer) {
+		return nil, false, nil
+	} else if err != nil {
+		return nil, false, fmt.Errorf("consumer %q: %w", f.config.Durable, err)
 	}
-	return before.CachedInfo()
+	return before.CachedInfo(), true, nil
 }
 
 // checkCreatable finds out why our consumer could not be created, without trying.

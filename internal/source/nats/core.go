@@ -48,6 +48,8 @@ func (s *subscriber) Fill(ctx context.Context, lanes []*shaper.Bucket) error {
 		return err
 	}
 	s.log.Info("subscribed to plain NATS; delivery is at most once", "subjects", s.config.Subjects, "queue", s.config.Durable)
+	s.stats.Reading.Store(true)
+	defer s.stats.Reading.Store(false)
 	replay, end := context.WithCancel(ctx)
 	replaying := make(chan struct{})
 	go func() {

@@ -28,6 +28,7 @@ var errConsumerGone = errors.New("the consumer was deleted")
 // reader reads one lane for one term.
 type reader struct {
 	*feed
+	inherits      bool // its consumer is created only under the lease, once its predecessor has stopped moving
 	source        jetstream.Stream
 	sourceName    string
 	streamCreated time.Time
@@ -53,11 +54,12 @@ func (b *Broker) newReader(ctx context.Context, f *feed, stream jetstream.Stream
 			return nil, err
 		}
 	}
-	if f.predecessor(ctx, stream) == nil { // else it may still be moving, until we have the lease
+	_, inherits, err := f.predecessor(ctx, stream)
+	if err == nil && !inherits {
 		err = f.ensureConsumer(ctx, stream)
 	}
 	return &reader{
-		feed: f, source: stream, sourceName: stream.CachedInfo().Config.Name, streamCreated: stream.CachedInfo().Created,
+		feed: f, inherits: inherits, source: stream, sourceName: stream.CachedInfo().Config.Name, streamCreated: stream.CachedInfo().Created,
 		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}, letters: f.overflow},
 	}, err
 }

@@ -13,7 +13,7 @@ const stateBucket = "shaper-state"
 
 // SaveState implements schedule.Store.
 func (b *Broker) SaveState(ctx context.Context, name string, state []byte) error {
-	store, err := b.js.KeyValue(ctx, stateBucket)
+	store, err := b.jetStream().KeyValue(ctx, stateBucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		store, err = b.createStateBucket(ctx)
 	}
@@ -24,11 +24,11 @@ func (b *Broker) SaveState(ctx context.Context, name string, state []byte) error
 }
 
 func (b *Broker) createStateBucket(ctx context.Context) (jetstream.KeyValue, error) {
-	source, err := b.js.Stream(ctx, b.stream)
+	source, err := b.jetStream().Stream(ctx, b.stream)
 	if err != nil {
 		return nil, err
 	}
-	return b.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
+	return b.jetStream().CreateKeyValue(ctx, jetstream.KeyValueConfig{
 		Bucket: stateBucket, Description: "what each shaper pipeline remembers", MaxBytes: bucketBytes,
 		Replicas: source.CachedInfo().Config.Replicas, Storage: source.CachedInfo().Config.Storage,
 	})
@@ -36,7 +36,7 @@ func (b *Broker) createStateBucket(ctx context.Context) (jetstream.KeyValue, err
 
 // LoadState implements schedule.Store.
 func (b *Broker) LoadState(ctx context.Context, name string) ([]byte, error) {
-	store, err := b.js.KeyValue(ctx, stateBucket)
+	store, err := b.jetStream().KeyValue(ctx, stateBucket)
 	var entry jetstream.KeyValueEntry
 	if err == nil {
 		entry, err = store.Get(ctx, b.pipelineKey(name))

@@ -36,6 +36,8 @@ func (t *term) Fill(ctx context.Context, lanes []*shaper.Bucket) error {
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
+	t.stats.Reading.Store(true)
+	defer t.stats.Reading.Store(false)
 	var running sync.WaitGroup
 	if !t.guest {
 		running.Go(func() { t.replayWhenAsked(ctx, lanes[max(len(t.config.Lanes)-1, 0)]) })

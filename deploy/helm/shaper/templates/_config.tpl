@@ -3,6 +3,9 @@
   {{- if dig "admin" "listen" "" .Values.config | toString | ne "" -}}
     {{- fail "config.admin.listen: the probes depend on it; set adminPort instead" -}}
   {{- end -}}
+  {{- if dig "admin" "token" "" .Values.config | toString | ne "" -}}
+    {{- fail "config.admin.token: the commands in the pod need it too; set secretEnv.SHAPER_ADMIN_TOKEN instead" -}}
+  {{- end -}}
   {{- if dig "sink" "sql" "dsn" "" .Values.config | toString | regexMatch `(?i)^\s*sqlite` -}}
     {{- fail "config.sink.sql.dsn: a pod has no lasting disk for SQLite; use a database server" -}}
   {{- end -}}
@@ -22,7 +25,7 @@
   {{- if kindIs "map" $node -}}
     {{- range $key, $child := $node -}}
       {{- /* shaper takes other spellings too, which these checks would miss. */ -}}
-      {{- if not (or (regexMatch `^[a-z0-9_]+$` $key) (regexMatch `\.(headers|columns|params)$` $path)) -}}
+      {{- if not (or (regexMatch `^[a-z0-9_]+$` $key) (regexMatch `\.(headers|columns|params|overrides)$` $path)) -}}
         {{- fail (printf "%s.%s: write keys in lower case, with underscores" $path $key) -}}
       {{- end -}}
       {{- include "shaper.checkNode" (list $values (print $path "." $key) $child) -}}

@@ -31,6 +31,6 @@ labels: {{- include "shaper.labels" . | nindent 2 }}
 {{- end -}}
 
 {{- define "shaper.config" -}}
-{{- $own := dict "name" (include "shaper.name" .) "admin" (dict "listen" (printf "0.0.0.0:%d" (int .Values.adminPort))) -}}
+{{- $own := dict "name" (include "shaper.name" .) "admin" (dict "listen" (printf "0.0.0.0:%d" (int .Values.adminPort)) "token" "${SHAPER_ADMIN_TOKEN}") -}}
 {{- mergeOverwrite (deepCopy .Values.config) $own | toYaml -}}
 {{- end -}}

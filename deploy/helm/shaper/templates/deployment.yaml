@@ -18,7 +18,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "shaper.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- /* shaper reads its config once, so a change must make new pods. */}}
+      {{- /* Only limits apply live, so a change must make new pods. */}}
       {{- $checksum := dict "checksum/config" (include "shaper.config" . | sha256sum) }}
       annotations: {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
@@ -40,6 +40,13 @@ spec:
           env:
             - name: SHAPER_CONFIG
               value: /etc/shaper/shaper.yaml
+            - name: SHAPER_ADMIN
+              value: 127.0.0.1:{{ int .Values.adminPort }}
+            {{- if not .Values.secretEnv.SHAPER_ADMIN_TOKEN }}
+            - name: SHAPER_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ include "shaper.fullname" . | quote }}, key: admin-token}
+            {{- end }}
             {{- range $name, $value := .Values.env }}
             - name: {{ quote $name }}
               value: {{ quote $value }}

@@ -1,0 +1,77 @@
+# Prometheus rules. They take each job to be one pipeline, as the chart's PodMonitor makes it.
+# docs/runbook.md has an entry for each.
+groups:
+  - name: shaper
+    rules:
+      - alert: ShaperNotReading
+        expr: |
+          max by (job) (shaper_active) == 0
+          or max by (job) (max_over_time(shaper_active[1h])) unless max by (job) (shaper_active)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.job }} is reading."
+
+      - alert: ShaperSinkDown
+        expr: min by (job) (shaper_sink_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The sink of {{ $labels.job }} is down or refuses it, so all messages are held."
+
+      - alert: ShaperBlocked
+        expr: max by (job, cause) (shaper_bottleneck{cause=~"redis|broker"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A replica of {{ $labels.job }} sends nothing, as it cannot use its {{ $labels.cause }}."
+
+      - alert: ShaperWillLoseMessages
+        expr: min by (job) (shaper_retention_loss_seconds and on (job, instance) shaper_active == 1) < 6 * 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker of {{ $labels.job }} will delete unread messages in {{ $value | humanizeDuration }}."
+
+      - alert: ShaperLostMessages
+        expr: sum by (job) (increase(shaper_messages_total{result="expired"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker of {{ $labels.job }} has deleted unread messages."
+
+      - alert: ShaperFallingBehind
+        expr: |
+          deriv(max by (job) (shaper_backlog_messages)[30m:1m]) > 0
+          and on (job) max by (job) (shaper_oldest_message_age_seconds) > 900
+          unless on (job) max by (job) (shaper_paused) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backlog of {{ $labels.job }} keeps growing."
+
+      - alert: ShaperBelowItsRate
+        expr: avg_over_time(max by (job) (shaper_bottleneck{cause=~"max_in_flight|hot_key"})[15m:30s]) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has work, and cannot use its rate."
+
+      - alert: ShaperDeadLetters
+        expr: sum by (job) (increase(shaper_messages_total{result="dead_lettered"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has new dead letters."
+
+      - alert: ShaperLeftPaused
+        expr: max by (job) (shaper_paused) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has been paused for an hour."
+
+      - alert: ShaperConfigNotApplied
+        expr: min by (job) (shaper_config_applied) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} does not run as its config file says."

@@ -1,0 +1,175 @@
+// Package control keeps an operator's orders in the broker, where every replica
+// finds them, also after a restart.
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
+)
+
+const (
+	stateName    = "control"
+	stateVersion = 1
+	pollInterval = time.Second
+	storeTimeout = 3 * time.Second
+	// overlap is longer than another replica takes from a load to its save.
+	overlap = 100 * time.Millisecond
+)
+
+// Store keeps named states for a pipeline.
+type Store interface {
+	// LoadState returns nil if nothing has been saved.
+	LoadState(ctx context.Context, name string) ([]byte, error)
+	SaveState(ctx context.Context, name string, state []byte) error
+}
+
+// state is the stored form of shaper.Orders.
+type state struct {
+	Version int    `json:"version"`
+	Paused  bool   `json:"paused"`
+	Rate    string `json:"rate,omitempty"`
+}
+
+// Desk passes orders between the store and this process.
+type Desk struct {
+	store  Store // nil if orders stay in this process
+	joined func() bool
+	helm   *shaper.Helm
+	log    *slog.Logger
+	quiet  *slog.Logger
+
+	turn sync.Mutex // held from a load to what follows from it
+
+	mu     sync.Mutex
+	orders shaper.Orders
+}
+
+// NewDesk uses the store only once joined reports true.
+func NewDesk(store Store, joined func() bool, helm *shaper.Helm, log *slog.Logger) *Desk {
+	return &Desk{store: store, joined: joined, helm: helm, log: log, quiet: shaper.QuietLog(log)}
+}
+
+// Orders returns those in force here.
+func (d *Desk) Orders() shaper.Orders {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.orders
+}
+
+// Brief returns once this process has the latest orders, or ctx is done.
+func (d *Desk) Brief(ctx context.Context) {
+	for alive := true; alive; alive = shaper.Sleep(ctx, pollInterval/5) {
+		err := d.update(ctx, nil)
+		if err == nil || ctx.Err() != nil {
+			return
+		} else if _, forbidden := errors.AsType[shaper.SetupError](err); forbidden { // then nobody can give an order either
+			d.quiet.Warn("pause and rate will not work", "error", err)
+			return
+		}
+		d.quiet.Warn("cannot tell whether the pipeline is paused; holding all messages and retrying", "error", err)
+	}
+}
+
+// Follow applies what any replica is told, until ctx is done.
+func (d *Desk) Follow(ctx context.Context) {
+	for shaper.Sleep(ctx, pollInterval) {
+		if d.joined() {
+			_ = d.update(ctx, nil) // the last orders stand, and the pipeline reports trouble with its broker
+		}
+	}
+}
+
+// Change edits the orders of all replicas.
+func (d *Desk) Change(ctx context.Context, edit func(*shaper.Orders)) error {
+	if !d.joined() {
+		return errors.New("this replica has not reached its broker yet")
+	}
+	err := d.update(ctx, edit)
+	// Kafka has no compare-and-swap, so a write by another replica at the same moment may have undone ours.
+	if err == nil && shaper.Sleep(ctx, overlap) {
+		err = d.update(ctx, edit)
+	}
+	if err != nil {
+		return fmt.Errorf("the order may not have been stored; give it again: %w", err)
+	}
+	return nil
+}
+
+// Shared reports whether orders reach the other replicas, and outlive this process.
+func (d *Desk) Shared() bool { return d.store != nil }
+
+func (d *Desk) update(ctx context.Context, edit func(*shaper.Orders)) error {
+	d.turn.Lock()
+	defer d.turn.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	orders, err := d.load(ctx)
+	if stored := orders; err == nil && edit != nil {
+		if edit(&orders); orders != stored {
+			err = d.save(ctx, orders)
+		}
+	}
+	if err == nil {
+		d.apply(orders)
+	}
+	return err
+}
+
+func (d *Desk) load(ctx context.Context) (shaper.Orders, error) {
+	if d.store == nil {
+		return d.Orders(), nil
+	}
+	stored, err := d.store.LoadState(ctx, stateName)
+	if err != nil || stored == nil {
+		return shaper.Orders{}, err
+	}
+	var s state
+	var rate pace.Rate
+	if err = json.Unmarshal(stored, &s); err == nil && s.Rate != "" {
+		rate, err = pace.ParseRate(s.Rate)
+	}
+	if err != nil || s.Version != stateVersion {
+		return shaper.Orders{}, fmt.Errorf("the stored orders %.80q have a format that this release cannot read", stored)
+	}
+	return shaper.Orders{Paused: s.Paused, Rate: rate}, nil
+}
+
+func (d *Desk) save(ctx context.Context, orders shaper.Orders) error {
+	if d.store == nil {
+		return nil
+	}
+	s := state{Version: stateVersion, Paused: orders.Paused}
+	if orders.Rate.Count > 0 {
+		s.Rate = orders.Rate.String()
+	}
+	stored, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return d.store.SaveState(ctx, stateName, stored)
+}
+
+func (d *Desk) apply(orders shaper.Orders) {
+	d.mu.Lock()
+	before := d.orders
+	d.orders = orders
+	d.mu.Unlock()
+	if d.helm.Order(orders); orders.Paused && !before.Paused {
+		d.log.Info("paused by an operator; to go on: shaper resume")
+	} else if before.Paused && !orders.Paused {
+		d.log.Info("resumed by an operator")
+	}
+	if orders.Rate != before.Rate && orders.Rate.Count > 0 {
+		d.log.Info("an operator has set the rate; to undo that: shaper rate --reset", "rate", orders.Rate.String())
+	} else if orders.Rate != before.Rate {
+		d.log.Info("an operator has reset the rate to that of the config file")
+	}
+}

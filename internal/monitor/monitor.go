@@ -1,0 +1,182 @@
+package monitor
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"shaper/internal/config"
+	"shaper/internal/shaper"
+)
+
+const (
+	sampleInterval = time.Second
+	historyLength  = 300
+	// This replica's flows are averaged over so many samples.
+	ownWindow = 3
+	// With no backlog and nobody watching, the broker is asked only this often.
+	idleBacklogInterval = 5 * time.Second
+)
+
+// Source is a broker that can count what it holds.
+type Source interface {
+	Backlog(ctx context.Context) (shaper.Backlog, error)
+}
+
+// Desk knows an operator's orders.
+type Desk interface {
+	Orders() shaper.Orders
+	// Shared reports whether they reach the other replicas.
+	Shared() bool
+}
+
+// Monitor samples a pipeline. Set the exported fields, then call Run.
+type Monitor struct {
+	Source    Source
+	Helm      *shaper.Helm
+	Stats     *shaper.Stats
+	Desk      Desk
+	Config    func() *config.Config // as last reloaded
+	LastError *LastError
+
+	watchedAt atomic.Int64 // in Unix seconds
+
+	mu            sync.Mutex
+	own           []ownReading
+	broker        []brokerReading
+	history       []Sample
+	letters       []DeadLetter
+	configProblem string
+}
+
+type ownReading struct {
+	at       time.Time
+	attempts int64
+	shaper.Snapshot
+}
+
+type brokerReading struct {
+	at time.Time
+	shaper.Backlog
+}
+
+// Run samples until ctx is done. A slow broker does not hold up our own figures.
+func (m *Monitor) Run(ctx context.Context) {
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		for alive := true; alive; alive = shaper.Sleep(ctx, sampleInterval) {
+			m.askBroker(ctx)
+		}
+	})
+	for alive := true; alive; alive = shaper.Sleep(ctx, sampleInterval) {
+		m.sample(ctx)
+	}
+	asking.Wait()
+}
+
+// SetConfigProblem says why the config file is not all in force, or that it is.
+func (m *Monitor) SetConfigProblem(problem string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.configProblem = problem
+}
+
+func keepLast[T any](items []T, n int, item T) []T {
+	return append(items[max(len(items)-n+1, 0):], item)
+}
+
+func (m *Monitor) read(ctx context.Context) ownReading {
+	snapshot, _ := m.Helm.Snapshot(ctx) // empty between terms
+	return ownReading{time.Now(), m.Stats.Attempts.Load(), snapshot}
+}
+
+func (m *Monitor) sample(ctx context.Context) {
+	now := m.read(ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if n := len(m.own); n > 0 {
+		m.history = keepLast(m.history, historyLength, m.sampleSince(m.own[n-1], now))
+	}
+	m.own = keepLast(m.own, ownWindow+1, now)
+}
+
+func (m *Monitor) sampleSince(before, now ownReading) Sample {
+	s := Sample{Time: now.at, Outflow: flow(now.attempts-before.attempts, now.at.Sub(before.at)), Limit: m.effective(now.Snapshot)}
+	for _, lane := range now.Lanes {
+		s.Level += lane.Messages
+	}
+	readings := m.freshBroker(now.at)
+	if len(readings) < 2 {
+		return s
+	}
+	// Start from the reading that the sample before ended with, so that no burst falls between two.
+	last, from := readings[len(readings)-1], len(readings)-2
+	for from > 0 && readings[from].at.After(before.at) {
+		from--
+	}
+	in, out := flows(readings[from], last)
+	if s.Inflow, s.Backlog = &in, &last.Messages; m.role() != "active" || m.Config().Limit.Shared != nil {
+		s.Outflow = out
+	}
+	return s
+}
+
+func (m *Monitor) askBroker(ctx context.Context) {
+	m.mu.Lock()
+	var last brokerReading
+	if n := len(m.broker); n > 0 {
+		last = m.broker[n-1]
+	}
+	busy := len(m.own) > 0 && m.own[0].attempts != m.Stats.Attempts.Load()
+	m.mu.Unlock()
+	watched := time.Since(time.Unix(m.watchedAt.Load(), 0)) < 2*idleBacklogInterval
+	if !m.Stats.Joined.Load() || last.Messages == 0 && !busy && !watched && time.Since(last.at) < idleBacklogInterval {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, idleBacklogInterval)
+	defer cancel()
+	if backlog, err := m.Source.Backlog(ctx); err == nil { // the pipeline reports trouble with the broker
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if backlog.Done+backlog.Messages < last.Done { // counts have started over
+			m.broker = nil
+		}
+		m.broker = keepLast(m.broker, int(maxWindow/sampleInterval), brokerReading{time.Now(), backlog})
+	}
+}
+
+// freshBroker returns no readings if the last is too old to go by.
+func (m *Monitor) freshBroker(now time.Time) []brokerReading {
+	if n := len(m.broker); n == 0 || now.Sub(m.broker[n-1].at) > 3*idleBacklogInterval {
+		return nil
+	}
+	return m.broker
+}
+
+func flow(n int64, over time.Duration) float64 {
+	if over <= 0 {
+		return 0
+	}
+	return max(float64(n), 0) / over.Seconds()
+}
+
+func flows(from, to brokerReading) (in, out float64) {
+	over := to.at.Sub(from.at)
+	return flow(to.Done+to.Messages-from.Done-from.Messages, over), flow(to.Done-from.Done, over)
+}
+
+// effective also serves a replica that has no drain to ask.
+func (m *Monitor) effective(s shaper.Snapshot) float64 {
+	switch orders, c := m.Desk.Orders(), m.Config(); {
+	case orders.Paused:
+		return 0
+	case s.Effective > 0:
+		return s.Effective
+	case orders.Rate.Count > 0:
+		return orders.Rate.PerSecond()
+	default:
+		rate, _ := c.Settings().Timetable.At(time.Now(), c.Limit.Rate)
+		return rate.PerSecond()
+	}
+}

@@ -1,0 +1,99 @@
+package monitor
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"shaper/internal/config"
+	"shaper/internal/shaper"
+)
+
+// Watch returns the status for a person, and keeps the broker's figures fresh for a while.
+func (m *Monitor) Watch(ctx context.Context, withHistory bool) Status {
+	m.watchedAt.Store(time.Now().Unix())
+	s := m.status(ctx)
+	if withHistory {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		s.History = slices.Clone(m.history)
+	}
+	return s
+}
+
+func (m *Monitor) status(ctx context.Context) Status {
+	now, orders, c := m.read(ctx), m.Desk.Orders(), m.Config()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before := now
+	if len(m.own) > 0 {
+		before = m.own[0]
+	}
+	s := Status{
+		Time: now.at, Role: m.role(), Paused: orders.Paused, LocalOrders: !m.Desk.Shared(), ConfigProblem: m.configProblem,
+		Rate: Rate{
+			Configured: c.Limit.Rate.String(), Effective: m.effective(now.Snapshot),
+			Achieved: flow(now.attempts-before.attempts, now.at.Sub(before.at)), BusiestSecond: now.BusiestSecond,
+		},
+		Sink:   Sink{now.SinkDown, now.Latency.Seconds(), now.InFlight, now.MaxInFlight, now.Failing},
+		Totals: totals(m.Stats), DeadLetters: append([]DeadLetter{}, m.letters...), LastError: m.LastError.get(),
+	}
+	slices.Reverse(s.DeadLetters)
+	if orders.Rate.Count > 0 {
+		s.Rate.Override = orders.Rate.String()
+	}
+	s.Lanes, s.Bucket = lanes(before, now, c)
+	var age time.Duration
+	if !now.Oldest.IsZero() {
+		age = max(now.at.Sub(now.Oldest), 0)
+		s.OldestAge = new(age.Seconds())
+	}
+	readings := m.freshBroker(now.at)
+	if len(readings) > 0 {
+		s.Backlog = describeBacklog(readings, windowFor(s.Rate.Effective))
+	}
+	s.Bottleneck = diagnose(&s, before.Snapshot, now.Snapshot, c)
+	if len(readings) > 1 {
+		// What an order will do is known sooner than the broker's counts show it.
+		if s.Paused || s.Bottleneck.Name == shaper.ByRate.String() && c.Limit.Shared == nil && now.Failing == 0 {
+			s.Backlog.Outflow = s.Rate.Effective
+		}
+		s.Backlog.forecast(readings[len(readings)-1], age)
+	}
+	return s
+}
+
+func totals(s *shaper.Stats) Totals {
+	return Totals{s.Attempts.Load(), s.Delivered.Load(), s.DeadLettered.Load(), s.Diverted.Load(), s.Dropped.Load(), s.Expired.Load()}
+}
+
+func lanes(before, now ownReading, c *config.Config) (each []Lane, all Lane) {
+	each, all = []Lane{}, Lane{Name: "all"}
+	for i, level := range now.Lanes {
+		lane := Lane{laneName(c, i), level.Messages, level.Capacity, level.Bytes, level.MaxBytes, 0}
+		if i < len(before.Lanes) {
+			lane.Outflow = flow(level.Attempts-before.Lanes[i].Attempts, now.at.Sub(before.at))
+		}
+		each = append(each, lane)
+		all = Lane{all.Name, all.Messages + lane.Messages, all.Capacity + lane.Capacity, all.Bytes + lane.Bytes, all.MaxBytes + lane.MaxBytes, all.Outflow + lane.Outflow}
+	}
+	return each, all
+}
+
+func (m *Monitor) role() string {
+	if m.Stats.Reading.Load() {
+		return "active"
+	} else if m.Stats.Joined.Load() {
+		return "standby"
+	}
+	return "starting"
+}
+
+func laneName(c *config.Config, i int) string {
+	if i < len(c.Lanes) {
+		return c.Lanes[i].Name
+	} else if i == 0 {
+		return "default"
+	}
+	return "(overflow)"
+}

@@ -1,0 +1,127 @@
+package shaper
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"shaper/internal/shaper/pace"
+)
+
+// Orders is what an operator has said.
+type Orders struct {
+	Paused bool
+	// Rate replaces the settings' rate and timetable, unless it is zero.
+	Rate pace.Rate
+}
+
+// Helm changes a Shaper while it runs, and looks inside it. Its methods may be
+// called from any goroutine.
+type Helm struct {
+	changed  chan struct{}
+	requests chan chan Snapshot
+
+	mu       sync.Mutex
+	orders   Orders
+	limits   *Settings     // not yet applied
+	draining chan struct{} // nil between terms; closed when a drain ends
+}
+
+// NewHelm returns a Helm with no orders.
+func NewHelm() *Helm {
+	return &Helm{changed: make(chan struct{}, 1), requests: make(chan chan Snapshot)}
+}
+
+// Order replaces the orders.
+func (h *Helm) Order(o Orders) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if o != h.orders {
+		h.orders = o
+		h.wake()
+	}
+}
+
+// SetLimits takes from s the settings that can change without a restart: see Settings.adopt.
+func (h *Helm) SetLimits(s Settings) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.limits = &s
+	h.wake()
+}
+
+func (h *Helm) wake() {
+	select {
+	case h.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Snapshot returns false between terms.
+func (h *Helm) Snapshot(ctx context.Context) (Snapshot, bool) {
+	h.mu.Lock()
+	draining := h.draining
+	h.mu.Unlock()
+	if draining == nil {
+		return Snapshot{}, false
+	}
+	reply := make(chan Snapshot, 1)
+	select {
+	case h.requests <- reply:
+		return <-reply, true
+	case <-draining:
+	case <-ctx.Done():
+	}
+	return Snapshot{}, false
+}
+
+// attach answers snapshots from a drain until the returned function is called.
+func (h *Helm) attach() (detach func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.draining = make(chan struct{})
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		close(h.draining)
+		h.draining = nil
+	}
+}
+
+// adopt takes the settings that no goroutine, channel or connection was sized by.
+func (s *Settings) adopt(from *Settings) {
+	s.Rate, s.Bytes, s.Margin, s.Burst = from.Rate, from.Bytes, from.Margin, from.Burst
+	s.Timetable, s.Adaptive, s.Retry = from.Timetable, from.Adaptive, from.Retry
+	s.MaxAge, s.WhenOld = from.MaxAge, from.WhenOld
+	if s.Batching == from.Batching {
+		s.Requests = from.Requests
+	}
+	if s.Tenants != nil && from.Tenants != nil {
+		s.Tenants = &Tenants{Key: s.Tenants.Key, Divert: s.Tenants.Divert, Rate: from.Tenants.Rate, Overrides: from.Tenants.Overrides}
+	}
+}
+
+// obey applies what the helm has been told.
+func (d *drain) obey(now time.Time) {
+	h := d.Helm
+	h.mu.Lock()
+	orders, limits := h.orders, h.limits
+	h.limits = nil
+	h.mu.Unlock()
+	if limits != nil {
+		d.Settings.adopt(limits)
+		d.seats = min(limits.MaxInFlight, d.Settings.MaxInFlight)
+		d.health.policy, d.health.adaptive = d.Settings.Retry, d.Settings.Adaptive != nil
+		if d.tenants != nil {
+			d.tenants.reprice(&d.Settings, now)
+		}
+		if d.purse != nil {
+			d.purse.askAt = now // the quota may have been raised
+		}
+	}
+	if d.meter.orders.Paused && !orders.Paused {
+		d.meter.closeUntil(now) // a pause earns no burst
+	}
+	d.meter.configure(orders, now)
+	d.chooseLedger()
+}

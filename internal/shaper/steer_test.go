@@ -1,0 +1,119 @@
+package shaper_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"shaper/internal/history"
+	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
+)
+
+func (r *rig) steer() *shaper.Helm {
+	r.helm = shaper.NewHelm()
+	return r.helm
+}
+
+func TestAPauseOfAnHourEarnsNothingAndRepeatsNothing(t *testing.T) {
+	simulate(t, "", 100, func(r *rig) {
+		helm := r.steer()
+		r.settings.Burst = 50
+		r.produce(1000, 10)
+		r.run()
+		time.Sleep(time.Second)
+		helm.Order(shaper.Orders{Paused: true})
+		time.Sleep(time.Hour)
+		helm.Order(shaper.Orders{})
+		r.finish(time.Minute, history.Promises{})
+		resumed := time.Hour + time.Second
+		if during, after := r.attempts(time.Second+1, resumed), r.attempts(resumed, resumed+time.Second); during > 0 || after < 99 || after > 100 {
+			r.Errorf("%d during the pause, and %d in the second after", during, after)
+		}
+	})
+}
+
+func TestANewRateAppliesAtOnce(t *testing.T) {
+	simulate(t, "up from a slow one", 1, func(r *rig) {
+		helm := r.steer()
+		r.settings.Rate = pace.Rate{Count: 1, Period: time.Hour}
+		r.produce(1000, 0)
+		r.run()
+		time.Sleep(time.Minute)
+		helm.Order(shaper.Orders{Rate: perSecond(100)})
+		time.Sleep(2 * time.Second)
+		if n := r.attempts(time.Minute, time.Minute+time.Second); n < 98 || n > 100 {
+			r.Errorf("%d in the first second", n)
+		}
+	})
+	simulate(t, "from the file, with fewer senders", 1000, func(r *rig) {
+		helm := r.steer()
+		r.callTime = 100 * time.Millisecond
+		r.produce(5000, 0)
+		r.run()
+		time.Sleep(time.Second)
+		next := r.settings
+		next.Rate, next.MaxInFlight = perSecond(500), 2
+		helm.SetLimits(next)
+		time.Sleep(2 * time.Second)
+		s, _ := helm.Snapshot(r.Context())
+		if n := r.attempts(2*time.Second, 3*time.Second); n > 20 || n < 17 || s.Rate != next.Rate || s.SendersNeeded < 50 || s.SendersNeeded > 65 {
+			r.Errorf("%d in a second, with %+v", n, s)
+		}
+	})
+}
+
+// Flipping between rates and pauses must give no window more than its highest rate allows.
+func TestOrdersCauseNoBurst(t *testing.T) {
+	for seed := range uint64(20) {
+		simulate(t, "", 100, func(r *rig) {
+			helm, random := r.steer(), rand.New(rand.NewPCG(seed, 0))
+			type change struct {
+				at   time.Time
+				rate int
+			}
+			var orders shaper.Orders
+			changes := []change{{time.Now(), 100}}
+			r.produce(20_000, 0)
+			r.run()
+			for range 60 {
+				time.Sleep(time.Duration(1+random.IntN(1<<random.IntN(12)))*time.Millisecond + 1)
+				rate := []int{0, 1, 10, 100, 500}[random.IntN(5)]
+				if orders.Paused = rate == 0; rate > 0 {
+					orders.Rate = perSecond(rate)
+				}
+				helm.Order(orders)
+				changes = append(changes, change{time.Now(), rate})
+			}
+			r.stop()
+			times := r.Times()
+			for i, from := range times {
+				to, highest := from.Add(time.Second), 0
+				for j, c := range changes {
+					if c.at.Before(to) && (j+1 == len(changes) || !changes[j+1].at.Before(from)) {
+						highest = max(highest, c.rate)
+					}
+				}
+				if end, _ := slices.BinarySearchFunc(times, to, time.Time.Compare); end-i > highest {
+					r.Fatalf("seed %d: %d in the second from %v, under at most %d/s", seed, end-i, from.Sub(r.start), highest)
+				}
+			}
+		})
+	}
+}
+
+func TestTheBusiestSecondIsWhatTheSinkSaw(t *testing.T) {
+	simulate(t, "", 100, func(r *rig) {
+		helm := r.steer()
+		r.settings.Burst = 40
+		r.run()
+		time.Sleep(time.Minute)
+		r.produce(500, 0)
+		time.Sleep(time.Minute)
+		most, _ := history.Busiest(r.Times(), time.Second)
+		if s, _ := helm.Snapshot(r.Context()); s.BusiestSecond != most || most < 130 {
+			r.Errorf("it says %d, and the sink saw %d", s.BusiestSecond, most)
+		}
+	})
+}

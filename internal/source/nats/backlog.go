@@ -1,0 +1,64 @@
+package nats
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"shaper/internal/shaper"
+)
+
+// Backlog implements monitor.Source.
+func (b *Broker) Backlog(ctx context.Context) (backlog shaper.Backlog, err error) {
+	if b.config.Core {
+		return backlog, errors.ErrUnsupported
+	}
+	js := b.jetStream()
+	for _, f := range b.feeds {
+		stream := b.stream
+		if f.overflow {
+			stream = b.overflowStream()
+		}
+		consumer, err := js.Consumer(ctx, stream, f.durable)
+		if err != nil {
+			return backlog, err
+		}
+		info := consumer.CachedInfo()
+		backlog.Messages += int64(info.NumPending) + int64(info.NumAckPending)
+		// Redeliveries are in this too, which shows as a moment of extra flow after a restart.
+		if backlog.Done += int64(info.Delivered.Consumer) - int64(info.NumAckPending); f.overflow {
+			backlog.Done -= int64(info.Delivered.Consumer + info.NumPending) // so a diverted message is done only once
+		}
+	}
+	stream, err := js.Stream(ctx, b.stream)
+	if err != nil {
+		return backlog, err
+	}
+	limits, state := stream.CachedInfo().Config, stream.CachedInfo().State
+	if backlog.MaxAge = limits.MaxAge; limits.Discard == jetstream.DiscardOld {
+		backlog.MaxMessages = max(limits.MaxMsgs, 0)
+		if limits.MaxBytes > 0 && state.Msgs > 0 {
+			if fit := limits.MaxBytes / int64(state.Bytes/state.Msgs); backlog.MaxMessages == 0 || fit < backlog.MaxMessages {
+				backlog.MaxMessages = fit
+			}
+		}
+	}
+	backlog.DeadLetters = b.countDeadLetters(ctx, js)
+	return backlog, nil
+}
+
+// countDeadLetters returns -1 if it cannot.
+func (b *Broker) countDeadLetters(ctx context.Context, js jetstream.JetStream) int64 {
+	stream, err := js.Stream(ctx, b.deadStream())
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return 0
+	} else if err != nil {
+		return -1
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(b.deadSubject("letter")))
+	if err != nil {
+		return -1
+	}
+	return int64(info.State.Subjects[b.deadSubject("letter")])
+}
