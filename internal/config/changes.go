@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"shaper/internal/shaper/pace"
 )
 
 // liveKeys can change while shaper runs, with all that is below them.
@@ -58,13 +60,11 @@ func differences(path string, a, b reflect.Value) (keys []string) {
 	return keys
 }
 
-// WithLimitsOf returns a copy of a running config with the limits of a newer one.
-func (c *Config) WithLimitsOf(newer *Config) *Config {
-	merged := *c
-	merged.Limit, merged.Retry, merged.written = newer.Limit, newer.Retry, newer.written
-	merged.Bucket.MaxAge, merged.Bucket.WhenOld = newer.Bucket.MaxAge, newer.Bucket.WhenOld
-	if merged.Limit.Shared = c.Limit.Shared; newer.Limit.Quota.Count == 0 {
-		merged.Limit.Quota = c.Limit.Quota // it goes only with a restart
+// Slowed returns a copy with the rate, if that is lower.
+func (c *Config) Slowed(to pace.Rate) *Config {
+	slowed := *c
+	if to.PerSecond() < c.Limit.Rate.PerSecond() {
+		slowed.Limit.Rate = to
 	}
-	return &merged
+	return &slowed
 }

@@ -261,6 +261,8 @@ func TestProblemsNeverShowAValue(t *testing.T) {
 		`source: {kafka: {brokers: ["app:${SECRET}@host:1"], sasl: {mechanism: "${SECRET}"}}}`,
 		`sink: {sql: {dsn: "postgres://app:1/${SECRET}@host/db"}}`,
 		"sink:\n  http:\n    bearer_token: *hunter2",
+		`sink: {http: {bearer_token:hunter2, bearer_token hunter2, method: abc,hunter2 }}`,
+		`sink: {http: {url: "http://a", headers: {"Authorization Bearer hunter2": x}, token=hunter2: x}}`,
 	} {
 		if _, err := Parse("f", []byte(text)); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s gives %v", text, err)

@@ -36,7 +36,7 @@ func (d decoder) section(node *yaml.Node, out reflect.Value, p *problems) {
 		if slices.ContainsFunc(fields, func(f reflect.StructField) bool { return f.Tag.Get("key") == name }) {
 			given[name] = e
 		} else {
-			p.addAt(e.line, e.name, "unknown key; %s", suggest(name, fields))
+			p.addAt(e.line, firstWord(e.name), "unknown key; %s", suggest(name, fields))
 		}
 	}
 	for _, field := range fields {

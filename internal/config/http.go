@@ -82,7 +82,7 @@ func (h *HTTP) check(p *problems) {
 		p.add("tls", "has no effect on an http URL; use https, or remove it")
 	}
 	for name, value := range h.Headers {
-		key := "headers." + name
+		key := "headers." + firstWord(name)
 		switch canonical := http.CanonicalHeaderKey(name); {
 		case !httpguts.ValidHeaderFieldName(name):
 			p.add(key, "not a header name; use letters, digits and hyphens")

@@ -32,6 +32,8 @@ func mapping(node *yaml.Node, fold func(string) string, p *problems) ([]entry, b
 		switch {
 		case key.Tag == "!!merge":
 			p.addAt(e.line, "", "merge keys (<<) are not supported; write the keys out")
+		case node.Style&yaml.FlowStyle != 0 && isNull(e.value) && e.value.Value == "": // its name may be part of a secret
+			p.addAt(e.line, "", "the item in column %d has no value; inside { }, put a space after each colon, and quotes around a value with a comma", key.Column)
 		case seen[folded] != 0:
 			p.addAt(e.line, e.name, "is already set on line %d; keep one", seen[folded])
 		default:
@@ -53,3 +55,11 @@ func unalias(node *yaml.Node) *yaml.Node {
 }
 
 func isNull(node *yaml.Node) bool { return node == nil || node.Tag == "!!null" }
+
+// firstWord shows a wrong key without what may be its value, as when a colon is missing.
+func firstWord(name string) string {
+	if end := strings.IndexAny(name, " :="); end >= 0 {
+		return name[:end] + "…"
+	}
+	return name
+}

@@ -156,7 +156,7 @@ func playChaos(t *testing.T, q testenv.Queue, shared bool, restartBroker func())
 	text, keys, faults := q.Config()+r.Config(*chaosRate), 500, maps.Clone(faults)
 	if shared {
 		c.redis = testenv.StartRedis(t, "save 1 1")
-		text, keys = unordered(q)+r.ConfigWith(sharedLimit(c.redis.Address, *chaosRate)), keysFor(q, keys)
+		text, keys = testenv.Unordered(q)+r.ConfigWith(testenv.SharedLimit(c.redis.Address, *chaosRate)), testenv.KeysFor(q, keys)
 		maps.Copy(faults, redisFaults)
 	}
 	c.start = func() *testenv.Process {

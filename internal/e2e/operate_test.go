@@ -2,14 +2,11 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"shaper/internal/admin"
 	"shaper/internal/history"
@@ -92,7 +89,7 @@ func TestOrdersReachTheFleetAndOutliveIt(t *testing.T) {
 
 		ordered(t)(restarted.Resume(t.Context()))
 		r.Await(r.Counts().Settled + 50)
-		if most, _ := history.Busiest(since(r.Times(), paused), time.Second); most > 20 {
+		if most, _ := history.Busiest(history.Since(r.Times(), paused), time.Second); most > 20 {
 			t.Errorf("%d in a second under the override", most)
 		}
 		ordered(t)(restarted.SetRate(t.Context(), pace.Rate{Count: 1000, Period: time.Second}))
@@ -108,7 +105,7 @@ func TestOrdersReachActiveReplicasOnPlainNATS(t *testing.T) {
 	t.Parallel()
 	source := fmt.Sprintf("source: {nats: {url: %q, core: true, subjects: [%s]}}\n", testenv.NATS(t), testenv.Name())
 	r := testenv.NewReceiver(t)
-	text := source + r.ConfigWith(sharedLimit(testenv.Redis(t), 100))
+	text := source + r.ConfigWith(testenv.SharedLimit(testenv.Redis(t), 100))
 	_, one := operate(t, text)
 	_, other := operate(t, text)
 	ordered(t)(one.Pause(t.Context()))
@@ -120,103 +117,38 @@ func TestOrdersReachActiveReplicasOnPlainNATS(t *testing.T) {
 	}
 }
 
-func TestStatusCountsTheBacklogAndTheDeadLetters(t *testing.T) {
-	testenv.EachQueue(t, func(t *testing.T, q testenv.Queue) {
-		r := testenv.NewReceiver(t)
-		r.Fail(http.StatusBadRequest, -1)
-		q.Send(testenv.Record{Value: []byte("bad")})
-		p, client := operate(t, q.Config()+r.Config(10))
-		p.Log.Await(t, "went to the dead-letter queue")
-		q.Send(r.Tasks(3000, 0)...)
-		s := awaitStatus(t, client, "a forecast", func(s *monitor.Status) bool {
-			b := s.Backlog
-			return s.Bottleneck.Name == "rate" && b != nil && b.Messages > 1000 && b.DrainSeconds != nil && b.DeadLetters != nil && *b.DeadLetters == 1 &&
-				b.Inflow < 1 && s.OldestAge != nil
-		})
-		if b := s.Backlog; b.Messages > 3000 || *b.DrainSeconds < 200 || *b.DrainSeconds > 340 || b.LossSeconds != nil {
-			t.Errorf("%+v, draining in %v s", b, *b.DrainSeconds)
-		}
-		if s.Rate.BusiestSecond > 10 || s.DeadLetters[0].Value != "bad" || !strings.Contains(s.LastError.Text, "HTTP 400") {
-			t.Errorf("%+v", s)
-		}
-	})
-}
-
-func TestStatusWarnsOfRetention(t *testing.T) {
-	t.Parallel()
-	for name, queue := range map[string]func(t *testing.T) testenv.Queue{
-		"retention.ms": func(t *testing.T) testenv.Queue {
-			return testenv.NewTopic(t, testenv.Kafka(t), 1, map[string]*string{"retention.ms": new("600000")})
-		},
-		"retention.bytes": func(t *testing.T) testenv.Queue {
-			return testenv.NewTopic(t, testenv.Kafka(t), 1, map[string]*string{"retention.bytes": new("1000000")})
-		},
-		"max_age": func(t *testing.T) testenv.Queue {
-			return testenv.NewStream(t, testenv.NATS(t), func(c *jetstream.StreamConfig) { c.MaxAge = 10 * time.Minute })
-		},
-		"max_msgs": func(t *testing.T) testenv.Queue {
-			return testenv.NewStream(t, testenv.NATS(t), func(c *jetstream.StreamConfig) { c.MaxMsgs = 4000 })
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			q, r := queue(t), testenv.NewReceiver(t)
-			q.Send(r.Tasks(1000, 0)...)
-			_, client := operate(t, q.Config()+r.Config(1))
-			awaitStatus(t, client, "a loss", func(s *monitor.Status) bool {
-				q.Send(r.Tasks(1, 0)...)
-				return s.Backlog != nil && s.Backlog.Never && s.Backlog.LossSeconds != nil && *s.Backlog.LossSeconds <= 600
-			})
-		})
-	}
-}
-
-func TestStatusNamesWhatLimitsThroughput(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		limit, more  string
-		keys, status int
-		latency      time.Duration
-		detail       string
-	}{
-		"rate":          {limit: "rate: 20/s", detail: "20/s"},
-		"bytes":         {limit: "rate: 100/s, bytes: 2kB/s"},
-		"requests":      {limit: "rate: 100/s, requests: 5/s"},
-		"quota":         {limit: "rate: 100/s, quota: 20/month"},
-		"tenant":        {limit: "rate: 100/s, per_key: {key: header.Group, rate: 5/s}"},
-		"hot_key":       {limit: "rate: 100/s", keys: 1, latency: 100 * time.Millisecond},
-		"max_in_flight": {limit: "rate: 100/s, max_in_flight: 2", latency: 200 * time.Millisecond, detail: "calls for max_in_flight: "},
-		"sink":          {limit: "rate: 100/s", status: http.StatusServiceUnavailable, detail: "down"},
-		"batch_wait":    {limit: "rate: 100/s", more: "batch: {size: 2000, wait: 1h}"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s, r := testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewReceiver(t)
-			r.Answer(func(http.ResponseWriter, testenv.Request) int {
-				time.Sleep(c.latency)
-				return max(c.status, http.StatusOK)
-			})
-			// A batch cannot have a header of each message's.
-			_, client := operate(t, s.Config()+strings.Replace(r.ConfigWith(c.limit), "{{header.Group}}", "a", 1)+c.more)
-			awaitBottleneck(t, client, "source")
-			s.Send(r.Tasks(1500, c.keys)...)
-			var named time.Time // so that a passing moment does not count
-			awaitStatus(t, client, name, func(s *monitor.Status) bool {
-				if s.Bottleneck.Name != name || !strings.Contains(s.Bottleneck.Detail, c.detail) || named.IsZero() {
-					named = s.Time
-				}
-				return s.Time.Sub(named) > 3*time.Second
-			})
-		})
-	}
-}
-
-func TestStatusNamesRedis(t *testing.T) {
+func TestASharedRateComesBackFromASlowOne(t *testing.T) {
 	t.Parallel()
 	s, r := testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewReceiver(t)
-	s.Send(r.Tasks(10, 0)...)
-	_, client := operate(t, unordered(s)+r.ConfigWith(sharedLimit(testenv.FreeAddress(t), 100)))
-	awaitBottleneck(t, client, "redis")
+	s.Send(r.Tasks(5000, 0)...)
+	text := testenv.Unordered(s) + r.ConfigWith(testenv.SharedLimit(testenv.Redis(t), 100))
+	_, one := operate(t, text)
+	_, other := operate(t, text)
+	r.Await(10)
+	ordered(t)(one.SetRate(t.Context(), pace.Rate{Count: 1, Period: 3 * time.Minute}))
+	awaitStatus(t, other, "the order", func(s *monitor.Status) bool { return s.Rate.Override != "" && s.Rate.Achieved == 0 })
+	_, third := operate(t, text)
+	ordered(t)(third.ResetRate(t.Context()))
+	r.Await(r.Counts().Settled + 300)
+	if most, _ := history.Busiest(r.Times(), time.Second); most > 100 {
+		t.Errorf("%d in a second", most)
+	}
+}
+
+func TestASlowOverrideHoldsThroughARestart(t *testing.T) {
+	testenv.EachQueue(t, func(t *testing.T, q testenv.Queue) {
+		r := testenv.NewReceiver(t)
+		q.Send(r.Tasks(5000, 0)...)
+		first, client := operate(t, q.Config()+r.Config(20))
+		r.Await(5)
+		ordered(t)(client.SetRate(t.Context(), pace.Rate{Count: 1, Period: time.Hour}))
+		awaitStatus(t, client, "quiet", func(s *monitor.Status) bool { return s.Rate.Achieved == 0 })
+		first.Stop()
+		sent := r.Counts().Attempts
+		if testenv.Run(t, q.Config()+r.Config(20)).Log.Await(t, "the next send waits"); r.Counts().Attempts != sent {
+			t.Error("the restart sent one more")
+		}
+	})
 }
 
 // The files are laid out, and swapped, as the kubelet does it.
@@ -247,11 +179,13 @@ func TestLimitsFollowAConfigMap(t *testing.T) {
 	update(strings.Replace(text, "100/s", "500", 1))
 	await(20, "has no unit")
 	r.Await(r.Counts().Settled + 25)
-	if most, _ := history.Busiest(since(r.Times(), from), time.Second); most > 20 {
+	if most, _ := history.Busiest(history.Since(r.Times(), from), time.Second); most > 20 {
 		t.Errorf("%d in a second", most)
 	}
 	update(strings.Replace(text, "100/s", "30/s", 1) + "bucket: {capacity: 7}")
-	await(30, "a restart is needed for bucket.capacity")
+	await(20, "a restart is needed for bucket.capacity")
+	update(strings.Replace(text, "100/s", "10/s", 1) + "name: other")
+	await(10, "a restart is needed for name")
 	update(text)
 	await(100, "")
 	p.Log.Await(t, "the config file is broken")

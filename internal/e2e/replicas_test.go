@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -13,36 +11,17 @@ import (
 	"shaper/internal/testenv"
 )
 
-// sharedLimit returns the keys of a limit that nobody else uses.
-func sharedLimit(redis string, rate int) string {
-	return fmt.Sprintf("rate: %d/s, shared: {redis: '%s', name: %s}", rate, redis, testenv.Name())
-}
-
-// unordered drops the ordering key, which active NATS replicas cannot keep.
-func unordered(q testenv.Queue) string {
-	source, _, _ := strings.Cut(q.Config(), "order:")
-	return source
-}
-
-// keysFor returns how many keys a test may expect in order from active replicas.
-func keysFor(q testenv.Queue, keys int) int {
-	if _, isKafka := q.(*testenv.Topic); isKafka {
-		return keys
-	}
-	return 0
-}
-
 func TestActiveReplicasShareOneLimit(t *testing.T) {
 	testenv.EachQueue(t, func(t *testing.T, q testenv.Queue) {
 		r := testenv.NewReceiver(t)
-		text := unordered(q) + r.ConfigWith(sharedLimit(testenv.Redis(t), 300)) + "bucket: {capacity: 100}"
+		text := testenv.Unordered(q) + r.ConfigWith(testenv.SharedLimit(testenv.Redis(t), 300)) + "bucket: {capacity: 100}"
 		var replicas []*testenv.Pipeline
 		for range 3 {
 			p := testenv.Run(t, text)
 			replicas = append(replicas, p)
 			testenv.Eventually(t, "the new replica to take part", func() bool {
 				if counts := r.Counts(); counts.Produced-counts.Settled < 600 {
-					q.Send(r.Tasks(300, keysFor(q, 50))...)
+					q.Send(r.Tasks(300, testenv.KeysFor(q, 50))...)
 				}
 				return p.Stats.Delivered.Load() > 50
 			})
@@ -54,7 +33,7 @@ func TestActiveReplicasShareOneLimit(t *testing.T) {
 
 func TestPipelinesShareALimitAndARetryAfter(t *testing.T) {
 	t.Parallel()
-	r, limit := testenv.NewReceiver(t), sharedLimit(testenv.Redis(t), 200)
+	r, limit := testenv.NewReceiver(t), testenv.SharedLimit(testenv.Redis(t), 200)
 	var once sync.Once
 	r.Answer(func(w http.ResponseWriter, request testenv.Request) (status int) {
 		if status = http.StatusOK; request.N == 100 {
@@ -65,34 +44,22 @@ func TestPipelinesShareALimitAndARetryAfter(t *testing.T) {
 	queues := []testenv.Queue{testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewStream(t, testenv.NATS(t), nil)}
 	for _, q := range queues {
 		q.Send(r.Tasks(500, 0)...)
-		testenv.Run(t, unordered(q)+r.ConfigWith(limit))
+		testenv.Run(t, testenv.Unordered(q)+r.ConfigWith(limit))
 	}
 	r.Finish(queues[0], 200, history.Promises{})
-	if pause := longestPause(r.Times()); pause < 3*time.Second {
+	if pause := history.LongestPause(r.Times()); pause < 3*time.Second {
 		t.Errorf("the other pipeline went on: the longest pause was %v", pause)
 	}
 }
 
-func since(times []time.Time, from time.Time) []time.Time {
-	first, _ := slices.BinarySearchFunc(times, from, time.Time.Compare)
-	return times[first:]
-}
-
-func longestPause(times []time.Time) (pause time.Duration) {
-	for i := 1; i < len(times); i++ {
-		pause = max(pause, times[i].Sub(times[i-1]))
-	}
-	return pause
-}
-
 func TestFiveTakeTurnsAtOnePerSecond(t *testing.T) {
 	t.Parallel()
-	r, limit, url := testenv.NewReceiver(t), sharedLimit(testenv.Redis(t), 1), testenv.NATS(t)
+	r, limit, url := testenv.NewReceiver(t), testenv.SharedLimit(testenv.Redis(t), 1), testenv.NATS(t)
 	var replicas []*testenv.Pipeline
 	for range 5 {
 		s := testenv.NewStream(t, url, nil)
 		s.Send(r.Tasks(100, 0)...)
-		replicas = append(replicas, testenv.Run(t, unordered(s)+r.ConfigWith(limit)))
+		replicas = append(replicas, testenv.Run(t, testenv.Unordered(s)+r.ConfigWith(limit)))
 	}
 	for _, p := range replicas {
 		testenv.Eventually(t, "two turns for each", func() bool { return p.Stats.Delivered.Load() >= 2 })
@@ -107,7 +74,7 @@ func TestADistantRedisThatComesAndGoes(t *testing.T) {
 	s, r, proxy := testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewReceiver(t), testenv.NewProxy(t, testenv.Redis(t))
 	proxy.Delay(20 * time.Millisecond)
 	s.Send(r.Tasks(1500, 0)...)
-	text := unordered(s) + r.ConfigWith(sharedLimit(proxy.Address, 300))
+	text := testenv.Unordered(s) + r.ConfigWith(testenv.SharedLimit(proxy.Address, 300))
 	p := testenv.Run(t, text)
 	testenv.Run(t, text)
 	r.Await(300)
@@ -115,7 +82,7 @@ func TestADistantRedisThatComesAndGoes(t *testing.T) {
 	p.Log.Await(t, "cannot book time")
 	proxy.Stall(false)
 	r.Finish(s, 300, history.Promises{})
-	if pause := longestPause(r.Times()); pause < time.Second {
+	if pause := history.LongestPause(r.Times()); pause < time.Second {
 		t.Errorf("sending went on without Redis: the longest pause was %v", pause)
 	}
 }

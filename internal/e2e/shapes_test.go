@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -10,39 +8,14 @@ import (
 	"shaper/internal/testenv"
 )
 
-// inGroup marks records as a tenant's or a lane's.
-func inGroup(group string, records []testenv.Record) []testenv.Record {
-	for i := range records {
-		records[i].Headers = map[string]string{"Group": group}
-	}
-	return records
-}
-
-// twoLanes returns the config of an urgent and a bulk lane, and a way to send to each.
-func twoLanes(t testing.TB, q testenv.Queue, weights ...string) (text string, urgent, bulk func(...testenv.Record)) {
-	lanes := func(urgent, bulk string) string {
-		weights = append(weights, "", "")
-		return fmt.Sprintf("lanes: [{name: urgent, from: %s, weight: %s}, {name: bulk, from: %s, weight: %s}]\n", urgent, weights[0], bulk, weights[1])
-	}
-	if k, ok := q.(*testenv.Topic); ok {
-		alerts := testenv.NewTopic(t, k.Address, 1, nil)
-		return strings.Replace(k.Config(), "topics: [", "topics: ["+alerts.Name+", ", 1) + lanes(alerts.Name, k.Name), alerts.Send, k.Send
-	}
-	s := q.(*testenv.Stream)
-	to := func(subject string) func(...testenv.Record) {
-		return func(records ...testenv.Record) { s.Subject = subject; s.Send(records...) }
-	}
-	return s.Config() + lanes(s.Name+".alerts", s.Name+".bulk"), to(s.Name + ".alerts"), to(s.Name + ".bulk")
-}
-
 func TestUrgentMessagesOvertakeABacklogInTheBroker(t *testing.T) {
 	testenv.EachQueue(t, func(t *testing.T, q testenv.Queue) {
 		r := testenv.NewReceiver(t)
-		text, urgent, bulk := twoLanes(t, q)
-		bulk(inGroup("bulk", r.Tasks(30_000, 0))...)
+		text, urgent, bulk := testenv.TwoLanes(t, q)
+		bulk(testenv.InGroup("bulk", r.Tasks(30_000, 0))...)
 		testenv.Run(t, text+r.Config(200)+"bucket: {capacity: 2000}")
 		r.Await(50)
-		urgent(inGroup("urgent", r.Tasks(300, 0))...)
+		urgent(testenv.InGroup("urgent", r.Tasks(300, 0))...)
 		before := len(r.TimesOf("bulk"))
 		testenv.Eventually(t, "the urgent ones", func() bool { return len(r.TimesOf("urgent")) == 300 })
 		if ahead := len(r.TimesOf("bulk")) - before; ahead > 1000 {
@@ -54,7 +27,7 @@ func TestUrgentMessagesOvertakeABacklogInTheBroker(t *testing.T) {
 func TestLanesAddedInARollingUpdateRepeatNothing(t *testing.T) {
 	t.Parallel()
 	q, r := testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewReceiver(t)
-	text, _, bulk := twoLanes(t, q)
+	text, _, bulk := testenv.TwoLanes(t, q)
 	bulk(r.Tasks(2000, 0)...)
 	old := testenv.Run(t, q.Config()+r.Config(400))
 	r.Await(50)
@@ -72,8 +45,8 @@ func TestLanesAddedInARollingUpdateRepeatNothing(t *testing.T) {
 func TestAFloodOnOnePartitionIsDivertedFromALargeBucket(t *testing.T) {
 	t.Parallel()
 	q, r := testenv.NewTopic(t, testenv.Kafka(t), 1, nil), testenv.NewReceiver(t)
-	q.Send(inGroup("flood", r.Tasks(20_000, 0))...)
-	q.Send(inGroup("trickle", r.Tasks(3, 0))...)
+	q.Send(testenv.InGroup("flood", r.Tasks(20_000, 0))...)
+	q.Send(testenv.InGroup("trickle", r.Tasks(3, 0))...)
 	testenv.Run(t, q.Config()+r.ConfigWith("rate: 2000/s, per_key: {key: header.Group, rate: 50/s, divert: true}"))
 	testenv.Eventually(t, "the trickle", func() bool { return len(r.TimesOf("trickle")) == 3 })
 }
@@ -81,8 +54,8 @@ func TestAFloodOnOnePartitionIsDivertedFromALargeBucket(t *testing.T) {
 func TestAFloodIsDivertedAndStillDelivered(t *testing.T) {
 	testenv.EachQueue(t, func(t *testing.T, q testenv.Queue) {
 		r := testenv.NewReceiver(t)
-		q.Send(inGroup("flood", r.Tasks(3000, 0))...)
-		q.Send(inGroup("trickle", r.Tasks(3, 0))...)
+		q.Send(testenv.InGroup("flood", r.Tasks(3000, 0))...)
+		q.Send(testenv.InGroup("trickle", r.Tasks(3, 0))...)
 		text := q.Config() + r.ConfigWith("rate: 1000/s, per_key: {key: header.Group, rate: 300/s, divert: true}") + "bucket: {capacity: 200}"
 		first := testenv.Run(t, text)
 		testenv.Eventually(t, "the trickle", func() bool { return len(r.TimesOf("trickle")) == 3 })
@@ -127,9 +100,9 @@ func TestAQuotaHoldsAcrossRestartsAndReplicas(t *testing.T) {
 				zone := map[bool]string{true: "Etc/GMT-6", false: "UTC"}[time.Now().UTC().Hour() == 23]
 				r, limit := testenv.NewReceiver(t), "rate: 100/s"
 				if mode == "shared" {
-					limit = sharedLimit(testenv.Redis(t), 100)
+					limit = testenv.SharedLimit(testenv.Redis(t), 100)
 				}
-				text := unordered(q) + r.ConfigWith(limit+", quota: 200/month, bytes: 15kB/s, time_zone: "+zone)
+				text := testenv.Unordered(q) + r.ConfigWith(limit+", quota: 200/month, bytes: 15kB/s, time_zone: "+zone)
 				q.Send(r.Tasks(1000, 0)...)
 				first := testenv.Run(t, text)
 				r.Await(30)
@@ -153,7 +126,7 @@ func TestAQuotaHoldsAcrossRestartsAndReplicas(t *testing.T) {
 func TestASharedBurst(t *testing.T) {
 	t.Parallel()
 	s, r := testenv.NewStream(t, testenv.NATS(t), nil), testenv.NewReceiver(t)
-	text := unordered(s) + r.ConfigWith(sharedLimit(testenv.Redis(t), 20)+", burst: 30") + "bucket: {capacity: 40}"
+	text := testenv.Unordered(s) + r.ConfigWith(testenv.SharedLimit(testenv.Redis(t), 20)+", burst: 30") + "bucket: {capacity: 40}"
 	testenv.Run(t, text)
 	testenv.Run(t, text)
 	s.Send(r.Tasks(1, 0)...)

@@ -4,33 +4,17 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"strings"
 	"testing"
 
 	"shaper/internal/testenv"
 )
 
-// rows returns n messages for the table that newTable makes.
-func rows(n int) []testenv.Record {
-	records := make([]testenv.Record, n)
-	for i := range records {
-		start := fmt.Sprintf(`{"id":%d,"quantity":1,"note":"`, i)
-		records[i] = testenv.Record{Key: fmt.Sprint(i), Value: []byte(start + strings.Repeat("x", 198-len(start)) + `"}`)}
-	}
-	return records
-}
-
-func newTable(d *testenv.Database) {
-	d.Do("CREATE TABLE t (id BIGINT PRIMARY KEY, quantity INTEGER CHECK (quantity > 0), note TEXT" +
-		d.Pick("postgres", ", at TIMESTAMPTZ DEFAULT clock_timestamp())", ")"))
-}
-
 func limit(rate int) string { return fmt.Sprintf("limit: {rate: %d/s}\n", rate) }
 
 func TestOneBadRowInAHundred(t *testing.T) {
 	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
-		newTable(d)
-		q, records := testenv.NewStream(t, testenv.NATS(t), nil), rows(100)
+		d.CreateTable()
+		q, records := testenv.NewStream(t, testenv.NATS(t), nil), testenv.Rows(100)
 		records[37].Value = []byte(`{"id":37,"quantity":0}`)
 		q.Send(records...)
 		p := testenv.Run(t, q.Config()+limit(1000)+d.Config("table: t")+"batch: {size: 100, wait: 2s}")
@@ -43,10 +27,10 @@ func TestOneBadRowInAHundred(t *testing.T) {
 
 func TestRepeatsAreNeitherRowsNorDeadLetters(t *testing.T) {
 	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
-		newTable(d)
+		d.CreateTable()
 		q := testenv.NewStream(t, testenv.NATS(t), nil)
-		q.Send(rows(200)...)
-		q.Send(rows(300)...)
+		q.Send(testenv.Rows(200)...)
+		q.Send(testenv.Rows(300)...)
 		p := testenv.Run(t, q.Config()+limit(2000)+d.Config("table: t"))
 		testenv.Eventually(t, "all messages", func() bool { return p.Stats.Delivered.Load()+p.Stats.DeadLettered.Load() == 500 })
 		if d.Want("SELECT count(*) FROM t", "300"); p.Stats.DeadLettered.Load() != 0 {
@@ -57,7 +41,7 @@ func TestRepeatsAreNeitherRowsNorDeadLetters(t *testing.T) {
 
 func TestTheLastUpdateWinsWithoutAnOrderingKey(t *testing.T) {
 	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
-		newTable(d)
+		d.CreateTable()
 		q := testenv.NewStream(t, testenv.NATS(t), nil)
 		for version := 1; version <= 40; version++ {
 			q.Subject = fmt.Sprint(q.Name, ".", version%3)
@@ -65,7 +49,7 @@ func TestTheLastUpdateWinsWithoutAnOrderingKey(t *testing.T) {
 				q.Send(testenv.Record{Value: fmt.Appendf(nil, `{"id":%d,"quantity":%d}`, id, version)})
 			}
 		}
-		p := testenv.Run(t, unordered(q)+limit(5000)+d.Config("table: t, key: id, on_conflict: update"))
+		p := testenv.Run(t, testenv.Unordered(q)+limit(5000)+d.Config("table: t, key: id, on_conflict: update"))
 		testenv.Eventually(t, "all messages", func() bool { return p.Stats.Delivered.Load() == 200 })
 		d.Want("SELECT count(*), min(quantity) FROM t", "5|40")
 	})
@@ -74,11 +58,11 @@ func TestTheLastUpdateWinsWithoutAnOrderingKey(t *testing.T) {
 func TestADroppedTableHoldsEverything(t *testing.T) {
 	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
 		q := testenv.NewStream(t, testenv.NATS(t), nil)
-		q.Send(rows(50)...)
+		q.Send(testenv.Rows(50)...)
 		p := testenv.Run(t, q.Config()+limit(500)+d.Config("table: t")+quickRetries)
 		p.Log.Await(t, "does not exist")
 		testenv.Eventually(t, "probes", func() bool { return p.Stats.Attempts.Load() > 20 })
-		newTable(d)
+		d.CreateTable()
 		d.Await("SELECT count(*) FROM t", "50")
 	})
 }

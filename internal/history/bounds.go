@@ -2,6 +2,7 @@ package history
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -64,4 +65,18 @@ func Busiest(times []time.Time, window time.Duration) (most int, from time.Time)
 // PerSecond returns the average rate from the first of the sorted times to the last.
 func PerSecond(times []time.Time) float64 {
 	return float64(len(times)-1) / times[len(times)-1].Sub(times[0]).Seconds()
+}
+
+// Since returns those of the sorted times that are not before from.
+func Since(times []time.Time, from time.Time) []time.Time {
+	first, _ := slices.BinarySearchFunc(times, from, time.Time.Compare)
+	return times[first:]
+}
+
+// LongestPause returns the widest gap between sorted times.
+func LongestPause(times []time.Time) (pause time.Duration) {
+	for i := 1; i < len(times); i++ {
+		pause = max(pause, times[i].Sub(times[i-1]))
+	}
+	return pause
 }

@@ -20,7 +20,7 @@ func BottleneckNames() []string {
 }
 
 // diagnose names what the drain has waited for longest between two snapshots.
-func diagnose(s *Status, before, now shaper.Snapshot, c *config.Config) Bottleneck {
+func diagnose(s *Status, before, now shaper.Snapshot, c *config.Config, brokerDown bool) Bottleneck {
 	by, longest := shaper.ByEmptySource, time.Duration(0)
 	for b := range shaper.Bottlenecks {
 		if waited := now.HeldUp[b] - before.HeldUp[b]; waited > longest && b != shaper.ByPause {
@@ -32,10 +32,14 @@ func diagnose(s *Status, before, now shaper.Snapshot, c *config.Config) Bottlene
 		by = shaper.ByPause
 	case s.Role == "starting":
 		return Bottleneck{shaper.ByLease.String(), "the broker has not been reached yet"}
+	case brokerDown && (s.Role == "standby" || by == shaper.ByEmptySource):
+		return Bottleneck{shaper.ByLease.String(), "the broker does not answer"}
 	case s.Role == "standby":
 		return Bottleneck{"standby", "this replica is not reading; " + guessAtActive(s)}
 	case now.SinkDown:
 		by = shaper.BySink
+	case (by == shaper.ByInFlight || by == shaper.ByHotKey) && now.Unanswered > 2*now.Latency+time.Second/2:
+		return Bottleneck{shaper.BySink.String(), fmt.Sprintf("the sink hangs: its calls have gone unanswered for %v", now.Unanswered.Round(100*time.Millisecond))}
 	case s.Rate.Achieved >= 0.97*now.Rate.PerSecond() && s.Bucket.Messages > now.InFlight: // whatever it waits for in between
 		by = shaper.ByRate
 	case by == shaper.BySchedule && c.Limit.Shared != nil:
@@ -57,15 +61,17 @@ func guessAtActive(s *Status) string {
 	return "ask the active one what holds it back"
 }
 
+func latencyOf(s shaper.Snapshot) time.Duration { return max(s.Latency, s.Unanswered) }
+
 func explain(by shaper.Bottleneck, s *Status, now shaper.Snapshot, c *config.Config) string {
-	latency := now.Latency.Round(100 * time.Microsecond)
+	latency := latencyOf(now).Round(100 * time.Microsecond)
 	switch {
 	case by == shaper.ByRate && c.Limit.Shared != nil:
 		return fmt.Sprintf("messages go as fast as the limit of %s allows, which all replicas share", now.Rate)
 	case by == shaper.ByRate:
 		return fmt.Sprintf("messages go as fast as the limit of %s allows", now.Rate)
 	case by == shaper.ByInFlight:
-		return fmt.Sprintf("all %d senders are busy, as the sink takes %v; the rate calls for max_in_flight: %d", now.MaxInFlight, latency, now.SendersNeeded)
+		return fmt.Sprintf("all %d senders are busy, as the sink takes %v; the rate calls for max_in_flight: %d", now.MaxInFlight, latency, max(now.SendersNeeded, now.MaxInFlight+1))
 	case by == shaper.ByHotKey:
 		return fmt.Sprintf("messages wait behind others with the same key, and the sink takes %v for each", latency)
 	case by == shaper.BySink && now.SinkDown:

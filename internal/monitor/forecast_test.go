@@ -35,8 +35,8 @@ func TestForecast(t *testing.T) {
 	}{
 		"caught up":         {20, shaper.Backlog{}, steady(50), 100, 0, "it has; no loss"},
 		"gaining":           {20, shaper.Backlog{Messages: 4000}, steady(50), 100, 0, "in 1m0s; no loss"},
-		"falling behind":    {20, shaper.Backlog{Messages: 35_000}, steady(150), 100, 0, "never at these flows; 160/s would within an hour; no loss"},
-		"just keeping pace": {20, shaper.Backlog{Messages: 3600}, steady(100), 100, 0, "never at these flows; 101/s"},
+		"falling behind":    {20, shaper.Backlog{Messages: 35_000}, steady(150), 100, 0, "never at these flows; doing so within an hour takes at least 160/s; no loss"},
+		"just keeping pace": {20, shaper.Backlog{Messages: 3600}, steady(100), 100, 0, "at least 101/s"},
 		"after a burst":     {25, shaper.Backlog{}, burst, 100, 0, "in 55s; no loss"},
 		"one a minute":      {3000, shaper.Backlog{Messages: 110}, steady(0), 1.0 / 60, 0, "in 1h"},
 		"old, but in time":  {20, shaper.Backlog{Messages: 8000, MaxAge: 2 * time.Minute}, steady(0), 100, 50 * time.Second, "in 1m0s; no loss"},

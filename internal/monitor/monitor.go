@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,9 @@ const (
 	ownWindow = 3
 	// With no backlog and nobody watching, the broker is asked only this often.
 	idleBacklogInterval = 5 * time.Second
+	// After brokerPatience questions without an answer, it is taken to be down.
+	brokerTimeout  = 3 * time.Second
+	brokerPatience = 2
 )
 
 // Source is a broker that can count what it holds.
@@ -42,12 +46,13 @@ type Monitor struct {
 
 	watchedAt atomic.Int64 // in Unix seconds
 
-	mu            sync.Mutex
-	own           []ownReading
-	broker        []brokerReading
-	history       []Sample
-	letters       []DeadLetter
-	configProblem string
+	mu             sync.Mutex
+	own            []ownReading
+	brokerFailures int // in a row
+	broker         []brokerReading
+	history        []Sample
+	letters        []DeadLetter
+	configProblem  string
 }
 
 type ownReading struct {
@@ -134,21 +139,25 @@ func (m *Monitor) askBroker(ctx context.Context) {
 	if !m.Stats.Joined.Load() || last.Messages == 0 && !busy && !watched && time.Since(last.at) < idleBacklogInterval {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, idleBacklogInterval)
+	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
-	if backlog, err := m.Source.Backlog(ctx); err == nil { // the pipeline reports trouble with the broker
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if backlog.Done+backlog.Messages < last.Done { // counts have started over
-			m.broker = nil
-		}
-		m.broker = keepLast(m.broker, int(maxWindow/sampleInterval), brokerReading{time.Now(), backlog})
+	backlog, err := m.Source.Backlog(ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+	case err != nil: // the pipeline logs trouble with the broker
+		m.brokerFailures++
+	case backlog.Done+backlog.Messages < last.Done: // counts have started over
+		m.broker = nil
+	default:
+		m.broker, m.brokerFailures = keepLast(m.broker, int(maxWindow/sampleInterval), brokerReading{time.Now(), backlog}), 0
 	}
 }
 
 // freshBroker returns no readings if the last is too old to go by.
 func (m *Monitor) freshBroker(now time.Time) []brokerReading {
-	if n := len(m.broker); n == 0 || now.Sub(m.broker[n-1].at) > 3*idleBacklogInterval {
+	if n := len(m.broker); n == 0 || m.brokerFailures >= brokerPatience || now.Sub(m.broker[n-1].at) > 3*idleBacklogInterval {
 		return nil
 	}
 	return m.broker

@@ -19,13 +19,16 @@ func (s *Status) Print(out io.Writer) error {
 	}
 	line("limited by", "%s: %s", s.Bottleneck.Name, s.Bottleneck.Detail)
 	line("role", "%s", s.Role)
-	override := ""
+	override, here := "", ""
+	if s.Rate.Shared {
+		here = " by this replica"
+	}
 	if s.Rate.Override != "" {
 		override = ", set to " + s.Rate.Override + " by an operator"
 	}
-	line("rate", "%s achieved, %s in force (configured %s%s)", perSecond(s.Rate.Achieved), perSecond(s.Rate.Effective), s.Rate.Configured, override)
+	line("rate", "%s achieved%s, %s in force (configured %s%s)", perSecond(s.Rate.Achieved), here, perSecond(s.Rate.Effective), s.Rate.Configured, override)
 	if s.Role == "active" {
-		line("busiest", "%s attempts in one second", count(s.Rate.BusiestSecond))
+		line("busiest", "%s attempts in one second%s", count(s.Rate.BusiestSecond), here)
 		line("sink", "%s, answers in %v; %d of %d in flight, %s being retried", map[bool]string{true: "DOWN", false: "up"}[s.Sink.Down],
 			time.Duration(s.Sink.Latency*1e9).Round(100*time.Microsecond), s.Sink.InFlight, s.Sink.MaxInFlight, count(s.Sink.Retrying))
 		line("bucket", "%s of %s messages, %s", count(s.Bucket.Messages), count(s.Bucket.Capacity), humanize.IBytes(uint64(s.Bucket.Bytes)))
@@ -61,17 +64,20 @@ func (b *Backlog) print(line func(label, format string, args ...any)) {
 	line("backlog", "%s messages; %s in, %s out", count(b.Messages), perSecond(b.Inflow), perSecond(b.Outflow))
 	switch {
 	case b.Never:
-		line("catches up", "never at these flows; %s would within an hour", perSecond(b.NeededRate))
+		line("catches up", "never at these flows; doing so within an hour takes at least %s", perSecond(b.NeededRate))
 	case b.DrainSeconds == nil:
 	case *b.DrainSeconds == 0:
 		line("catches up", "it has")
 	default:
 		line("catches up", "in %v", span(*b.DrainSeconds))
 	}
-	if b.LossSeconds != nil {
-		line("retention", "THE BROKER WILL DELETE UNREAD MESSAGES in about %v", span(*b.LossSeconds))
-	} else {
+	switch {
+	case b.LossSeconds == nil:
 		line("retention", "no loss in sight")
+	case span(*b.LossSeconds) > 24*time.Hour:
+		line("retention", "at these flows, it would delete unread messages in %.1f days", span(*b.LossSeconds).Hours()/24)
+	default:
+		line("retention", "THE BROKER WILL DELETE UNREAD MESSAGES in about %v", span(*b.LossSeconds))
 	}
 }
 

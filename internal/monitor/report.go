@@ -32,10 +32,10 @@ func (m *Monitor) status(ctx context.Context) Status {
 	s := Status{
 		Time: now.at, Role: m.role(), Paused: orders.Paused, LocalOrders: !m.Desk.Shared(), ConfigProblem: m.configProblem,
 		Rate: Rate{
-			Configured: c.Limit.Rate.String(), Effective: m.effective(now.Snapshot),
+			Configured: c.Limit.Rate.String(), Shared: c.Limit.Shared != nil, Effective: m.effective(now.Snapshot),
 			Achieved: flow(now.attempts-before.attempts, now.at.Sub(before.at)), BusiestSecond: now.BusiestSecond,
 		},
-		Sink:   Sink{now.SinkDown, now.Latency.Seconds(), now.InFlight, now.MaxInFlight, now.Failing},
+		Sink:   Sink{now.SinkDown, latencyOf(now.Snapshot).Seconds(), now.InFlight, now.MaxInFlight, now.Failing},
 		Totals: totals(m.Stats), DeadLetters: append([]DeadLetter{}, m.letters...), LastError: m.LastError.get(),
 	}
 	slices.Reverse(s.DeadLetters)
@@ -52,15 +52,22 @@ func (m *Monitor) status(ctx context.Context) Status {
 	if len(readings) > 0 {
 		s.Backlog = describeBacklog(readings, windowFor(s.Rate.Effective))
 	}
-	s.Bottleneck = diagnose(&s, before.Snapshot, now.Snapshot, c)
+	s.Bottleneck = diagnose(&s, before.Snapshot, now.Snapshot, c, m.brokerFailures >= brokerPatience)
 	if len(readings) > 1 {
-		// What an order will do is known sooner than the broker's counts show it.
-		if s.Paused || s.Bottleneck.Name == shaper.ByRate.String() && c.Limit.Shared == nil && now.Failing == 0 {
-			s.Backlog.Outflow = s.Rate.Effective
-		}
+		s.Backlog.Outflow = expectedOutflow(&s)
 		s.Backlog.forecast(readings[len(readings)-1], age)
 	}
 	return s
+}
+
+// expectedOutflow goes by the limit where that is known to hold, since the broker's
+// counts take a window to follow an order, and at a slow rate that is long.
+func expectedOutflow(s *Status) float64 {
+	limited, slow := s.Bottleneck.Name == shaper.ByRate.String() && s.Sink.Retrying == 0, windowFor(s.Rate.Effective) > minWindow
+	if limited && (slow || !s.Rate.Shared) || slow && s.Role == "standby" && s.Backlog.Messages > 0 {
+		return s.Rate.Effective
+	}
+	return min(s.Backlog.Outflow, s.Rate.Effective)
 }
 
 func totals(s *shaper.Stats) Totals {

@@ -44,6 +44,8 @@ type Bottleneck struct {
 // Rate is the limit, and what this replica makes of it.
 type Rate struct {
 	Configured string `json:"configured"`
+	// Shared means that the limit is for all replicas together.
+	Shared bool `json:"shared"`
 	// Override is from `shaper rate`, or empty.
 	Override      string  `json:"override"`
 	Effective     float64 `json:"effective"` // after the override, the schedule, adapting and a pause

@@ -31,7 +31,6 @@ end
 if quiet > 0 and free < now + max_lead + quiet then
   free, last = now + max_lead + quiet, math.max(last, quiet)
 end
-free = math.min(free, now + max_lead + last) -- in case the clock has been set back
 
 local rest_until = math.max(tonumber(stored[4]) or 0, rest > 0 and now + rest or 0)
 
@@ -40,6 +39,10 @@ local price_until = now + keep
 if stored[5] and tonumber(stored[5]) > price and tonumber(stored[6]) > now and stored[7] ~= was then
   price, price_until, rate = tonumber(stored[5]), tonumber(stored[6]), stored[7]
 end
+if stored[5] and price < 0.9 * stored[5] then -- a higher rate reprices what the last send has left owing
+  last = math.max(math.ceil(last * price / stored[5]), math.min(last, longest))
+end
+free = math.min(free, now + max_lead + last) -- also in case the clock has been set back
 
 local start = math.max(free, rest_until, now - credit)
 local granted = messages > 0 and start - now <= lead and rest_until <= now

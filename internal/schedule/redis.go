@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the script
 	"fmt"
@@ -31,6 +32,8 @@ const (
 	// priceKeep is the least time for which one replica's price binds the others.
 	priceKeep   = 10 * time.Second
 	callTimeout = 2 * time.Second
+	// orderSpread is for how long replicas may differ when an operator changes the rate.
+	orderSpread = 2 * time.Second
 )
 
 //go:embed book.lua
@@ -57,6 +60,7 @@ type Redis struct {
 	unsure       bool            // Redis may have changed since then
 	seen         int64           // where the schedule ended then
 	waitingSince time.Time
+	agreedAt     time.Time // when our rate was last the one in force
 }
 
 // NewRedis returns a schedule. It connects on first use.
@@ -103,10 +107,10 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 			return shaper.Grant{}, err
 		}
 	}
-	// Our own old rate must not bind the others for long after we have left it.
+	r.settings.Rate = cmp.Or(booking.Rate, r.settings.Rate)
 	var was string
-	if booking.Rate.Count > 0 && booking.Rate != r.settings.Rate {
-		was, r.settings.Rate = r.settings.Rate.String(), booking.Rate
+	if booking.Was.Count > 0 {
+		was = booking.Was.String()
 	}
 	price, slack, ahead := r.settings.Rate.Price(r.settings.Margin), r.slack(), max(shaper.MinAhead, 3*r.roundTrip())
 	stretch, lead := r.stretch(slack), r.lead()
@@ -137,7 +141,9 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 		return grant, nil
 	}
 	r.roundTrips = append(r.roundTrips[max(len(r.roundTrips)-15, 0):], received.Sub(sent))
-	if a.rate != r.settings.Rate.String() {
+	if a.rate == r.settings.Rate.String() || r.agreedAt.IsZero() {
+		r.agreedAt = received
+	} else if received.Sub(r.agreedAt) > orderSpread {
 		r.log.Warn("another process gives this shared limit a different rate, and the lower one applies", "name", r.config.Name, "rate", a.rate)
 	}
 	if !a.granted {

@@ -3,6 +3,7 @@ package schedule_test
 import (
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -105,7 +106,11 @@ func TestTheLowerRateAndARestBindAll(t *testing.T) {
 	if b := fast.book(100); b.endsAfter.Sub(b.startsBy) < 500*time.Millisecond {
 		t.Errorf("100 sends were booked for %v", b.endsAfter.Sub(b.startsBy))
 	}
-	fast.log.Await(t, "rate=100/s")
+	testenv.Eventually(t, "a warning", func() bool {
+		slow.book(1)
+		fast.book(1)
+		return strings.Contains(fast.log.String(), "rate=100/s")
+	})
 	_, err := slow.Book(t.Context(), shaper.Booking{Rest: time.Hour})
 	testenv.Check(t, err)
 	if grant, err := fast.Book(t.Context(), shaper.Booking{Length: fast.price}); err != nil || !grant.Resting || grant.Length > 0 {

@@ -87,6 +87,7 @@ func (d *drain) board(now time.Time) *flight {
 	}
 	d.payForCall(paid, now)
 	d.record.sent(len(f.held), now)
+	d.hasSent = true
 	return f
 }
 

@@ -103,12 +103,12 @@ func TestTheOverflowStaysWithinTheLastLanesShare(t *testing.T) {
 		r.produceLike(3, shaper.Message{Topic: "bulk", Partition: 1})
 		r.produceLike(1500, shaper.Message{Topic: "flood", Partition: 2})
 		for i := range 200 {
-			r.produceLike(1, shaper.Message{Topic: fmt.Sprint("bulk", i), Partition: 1})
+			r.produceLike(1, shaper.Message{Topic: fmt.Sprint("bulk", i%10), Partition: 1})
 		}
 		r.run()
 		time.Sleep(10 * time.Second)
 		rest := len(r.TimesOf("flood")) + len(r.TimesOf("bulk"))
-		for i := range 200 {
+		for i := range 10 {
 			rest += len(r.TimesOf(fmt.Sprint("bulk", i)))
 		}
 		if flood := len(r.TimesOf("flood")); flood == 0 || rest < 90 || rest > 110 {

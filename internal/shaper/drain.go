@@ -22,6 +22,7 @@ type drain struct {
 	workers *workers
 	crowd   crowd
 	epoch   time.Time
+	hasSent bool
 	idle    bool          // every message in the line is in flight
 	latency time.Duration // of the sink, smoothed
 
@@ -105,7 +106,9 @@ func (d *drain) dispatch(ctx context.Context) time.Time {
 			d.admit(<-d.intake)
 		}
 		now := d.now()
-		d.meter.review(now)
+		if d.meter.review(now); d.ledger != nil && d.ledger.rate != d.meter.rate {
+			d.reviewLedger()
+		}
 		d.requeue(now)
 		d.expire(now)
 		d.idle = d.line.size == d.workers.carrying
@@ -136,6 +139,8 @@ func (d *drain) obstacle(now time.Time) (obstacle, bool) {
 		return obstacle{by: d.whyNothing()}, true
 	case d.workers.sending >= d.seats: // a free sender comes before the price: nothing queues after the gate
 		return obstacle{by: ByInFlight}, true
+	case !d.term.Leads(now):
+		return obstacle{ByLease, now.Add(leaseRecheck)}, true
 	case d.purse.empty(now):
 		return obstacle{by: ByQuota}, true
 	case now.Before(ready.until):
@@ -153,9 +158,6 @@ func (d *drain) obstacle(now time.Time) (obstacle, bool) {
 	}
 	if due = due.Add(d.linger()); now.Before(due) {
 		return obstacle{d.meter.bottleneck(), earlier(due, d.meter.reviewAt)}, true
-	}
-	if !d.term.Leads(now) {
-		return obstacle{ByLease, now.Add(leaseRecheck)}, true
 	}
 	if pool, ok := d.Sink.(Pool); ok && !pool.CanSend(d.workers.sending) {
 		return obstacle{BySink, now.Add(poolRecheck)}, true
@@ -187,10 +189,7 @@ func (d *drain) choose(now time.Time, probe bool) choice {
 // provide starts the calls that later sends depend on. It returns when to look again.
 func (d *drain) provide(ctx context.Context, now time.Time) time.Time {
 	at := d.divert(now)
-	if d.meter.orders.Paused {
-		return at
-	}
-	if d.purse != nil {
+	if d.purse != nil && !d.meter.orders.Paused {
 		at = earlier(at, d.reserve(ctx, now))
 	}
 	if d.ledger != nil {

@@ -26,6 +26,8 @@ type Booking struct {
 	// Rate is the one in force, and Dearest the most that a call can cost at it.
 	Rate    pace.Rate
 	Dearest time.Duration
+	// Was is the rate that has just been given up, if any. It binds nobody any more.
+	Was pace.Rate
 }
 
 // Grant answers a Booking. If its Length is 0, From is when to ask again.
@@ -47,8 +49,10 @@ const (
 // ledger is the time that a drain has booked.
 type ledger struct {
 	pace.Spans
-	ahead    time.Duration
-	restTold time.Time // the end of the rest that the schedule knows of
+	rate, was pace.Rate // that the spans were booked at, and as in Booking
+	unnoted   bool      // the schedule does not know what the last send has left owing
+	ahead     time.Duration
+	restTold  time.Time // the end of the rest that the schedule knows of
 
 	askAt    time.Time
 	askedAt  time.Time
@@ -58,18 +62,25 @@ type ledger struct {
 // booked is the result of a call of Book.
 type booked struct {
 	Grant
+	rate      pace.Rate
 	restUntil time.Time
 	err       error
 }
 
-// chooseLedger books time only while a call costs enough to need that.
-func (d *drain) chooseLedger() {
-	if needed := d.Schedule != nil && d.meter.dearestCall() >= d.ScheduleFrom; !needed {
+// reviewLedger follows a change of the limits. Time is booked only while a call
+// costs enough to need that, and what was booked at another rate is forfeited.
+func (d *drain) reviewLedger() {
+	m, l := d.meter, d.ledger
+	if needed := d.Schedule != nil && m.dearestCall() >= d.ScheduleFrom; !needed {
 		d.ledger = nil
-	} else if d.ledger == nil {
-		d.ledger = &ledger{ahead: MinAhead}
-	} else {
-		d.ledger.askAt = time.Time{} // the answer may differ now
+		return
+	} else if l == nil {
+		l = &ledger{ahead: MinAhead}
+	}
+	d.ledger, l.askAt = l, time.Time{} // the answer may differ now
+	if l.rate != m.rate {
+		l.Spans, l.rate, l.was = nil, m.rate, l.rate
+		l.unnoted = d.ScheduleFrom > 0 && d.hasSent
 	}
 }
 
@@ -84,8 +95,15 @@ func (d *drain) book(ctx context.Context, now time.Time) time.Time {
 		d.ask(ctx, Booking{Rest: rest.Sub(now)}, now)
 		return time.Time{}
 	}
+	if owed := d.meter.due().Sub(now); l.unnoted && owed > 0 { // or a restart would forget it
+		if now.Before(l.askAt) || !d.term.Leads(now) {
+			return later(l.askAt, now.Add(leaseRecheck))
+		}
+		d.ask(ctx, Booking{Length: owed}, now)
+		return time.Time{}
+	}
 	next, ready := d.upcoming(now)
-	if next == nil || d.purse.empty(now) {
+	if next == nil || d.meter.orders.Paused || d.purse.empty(now) {
 		return time.Time{}
 	}
 	if !d.term.Leads(now) { // time that we cannot use is lost to the others
@@ -160,16 +178,18 @@ func (d *drain) demand(next *held) (usable, call time.Duration, keepsUp bool) {
 
 func (d *drain) ask(ctx context.Context, booking Booking, now time.Time) {
 	d.booking, d.ledger.askedAt = true, now
-	booking.Rate, booking.Dearest = d.meter.rate, d.meter.dearestCall()
+	booking.Rate, booking.Was, booking.Dearest = d.meter.rate, d.ledger.was, d.meter.dearestCall()
 	d.workers.call(func() func(time.Time) {
 		grant, err := d.Schedule.Book(ctx, booking)
-		return func(answered time.Time) { d.judgeBooking(booked{grant, now.Add(booking.Rest), err}, answered) }
+		return func(answered time.Time) {
+			d.judgeBooking(booked{grant, booking.Rate, now.Add(booking.Rest), err}, answered)
+		}
 	})
 }
 
 func (d *drain) judgeBooking(b booked, now time.Time) {
 	l := d.ledger
-	if d.booking = false; l == nil || errors.Is(b.err, context.Canceled) {
+	if d.booking = false; l == nil || b.rate != l.rate || errors.Is(b.err, context.Canceled) {
 		return
 	} else if b.err != nil {
 		l.failures++
@@ -178,7 +198,7 @@ func (d *drain) judgeBooking(b booked, now time.Time) {
 		return
 	}
 	l.failures, l.ahead, l.restTold = 0, max(b.Ahead, MinAhead), later(l.restTold, b.restUntil)
-	if b.Resting {
+	if l.was, l.unnoted = (pace.Rate{}), false; b.Resting {
 		l.Spans = nil
 	}
 	if b.Length > 0 {

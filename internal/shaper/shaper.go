@@ -24,7 +24,8 @@ type Shaper struct {
 	Sink        Sink
 	DeadLetters DeadLetters
 	Schedule    Schedule // optional
-	// ScheduleFrom is the least that a call must cost for the Schedule to be used.
+	// ScheduleFrom is set for a Schedule that only remembers slow sends. It is the
+	// least that a call must cost for that to be used.
 	ScheduleFrom time.Duration
 	Quota        Quota    // optional
 	Diverter     Diverter // needed by Tenants.Divert

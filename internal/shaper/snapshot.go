@@ -47,10 +47,12 @@ type Snapshot struct {
 	// SendersNeeded is how many the rate calls for, at the sink's Latency.
 	SendersNeeded int
 	Latency       time.Duration
-	SinkDown      bool
-	Failing       int       // messages that are being retried
-	Oldest        time.Time // of the messages next in line or in flight; zero if none
-	Lanes         []Level
+	// Unanswered is for how long the calls in flight have waited, on average.
+	Unanswered time.Duration
+	SinkDown   bool
+	Failing    int       // messages that are being retried
+	Oldest     time.Time // of the messages next in line or in flight; zero if none
+	Lanes      []Level
 }
 
 // Level is how full a lane's bucket is.
@@ -124,6 +126,11 @@ func (d *drain) snapshot(now time.Time) Snapshot {
 		Rate: m.rate, Effective: m.rate.PerSecond() * float64(m.rate.Price(d.Settings.Margin)) / float64(m.price),
 		BusiestSecond: d.record.busiest, HeldUp: d.record.heldUp,
 		InFlight: d.workers.sending, MaxInFlight: d.seats, Latency: d.latency, SinkDown: d.health.down(), Failing: d.crowd.messages,
+	}
+	for _, f := range d.workers.flights {
+		if len(f.held) > 0 {
+			s.Unanswered += now.Sub(f.at) / time.Duration(s.InFlight)
+		}
 	}
 	between := max(m.price*time.Duration(b.prepaidSize()), m.callPrice)
 	if !b.Prepaid && b.Size > 1 {

@@ -123,5 +123,5 @@ func (d *drain) obey(now time.Time) {
 		d.meter.closeUntil(now) // a pause earns no burst
 	}
 	d.meter.configure(orders, now)
-	d.chooseLedger()
+	d.reviewLedger()
 }

@@ -61,18 +61,16 @@ func (r *running) reload(file reading, announce bool) {
 		return
 	}
 	changed, restart := next.ChangesFrom(r.config)
-	current := r.config.WithLimitsOf(next)
-	if r.current.Store(current); r.quota != nil {
-		r.quota.SetLimit(current.Limit)
-	}
-	r.pipeline.Helm.SetLimits(next.Settings())
-	if announce || len(changed) > 0 {
+	problem := ""
+	if len(restart) > 0 { // its other limits may be meant for another sink
+		next, problem = r.current.Load().Slowed(next.Limit.Rate), "a restart is needed for "+strings.Join(restart, ", ")
+		r.log.Warn("of the changed config file, only a lower rate applies for now", "reason", problem, "rate", next.Limit.Rate.String())
+	} else if announce || len(changed) > 0 {
 		r.log.Info("applied the config file", "rate", next.Limit.Rate.String(), "changed_since_start", changed)
 	}
-	problem := ""
-	if len(restart) > 0 {
-		problem = "a restart is needed for " + strings.Join(restart, ", ")
-		r.log.Warn("some changes to the config file do not apply yet", "reason", problem)
+	if r.current.Store(next); r.quota != nil {
+		r.quota.SetLimit(next.Limit)
 	}
+	r.pipeline.Helm.SetLimits(next.Settings())
 	r.monitor.SetConfigProblem(problem)
 }

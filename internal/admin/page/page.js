@@ -49,7 +49,7 @@ function showSummary({ role, version, bottleneck, paused, demo, rate, config_pro
 function showSink({ role, rate, sink }) {
   const active = role === "active";
   show("achieved", perSecond(rate.achieved));
-  show("achieved-note", `limit ${perSecond(rate.effective)}` + (rate.override ? ` (file: ${rate.configured})` : "") +
+  show("achieved-note", `${rate.shared ? "of a shared " : ""}limit ${perSecond(rate.effective)}` + (rate.override ? ` (file: ${rate.configured})` : "") +
     ` · busiest second ${count(rate.busiest_second)}`);
   show("sink", !active ? "–" : sink.down ? "down" : "up");
   $("sink").classList.toggle("bad", sink.down);
@@ -61,8 +61,8 @@ function showBacklog({ backlog, oldest_age_seconds: oldest }) {
   show("backlog", backlog ? count(backlog.messages) : "–");
   show("backlog-note", oldest === null ? "" : `the oldest is ${span(oldest)} old`);
   show("drain", backlog?.never ? "never" : drain === null ? "–" : drain === 0 ? "it has" : `in ${span(Math.ceil(drain))}`);
-  show("drain-note", !backlog ? "" : backlog.never ? `${perSecond(backlog.needed_rate)} would within an hour` : `${perSecond(backlog.inflow)} arriving`);
-  show("loss", loss === null ? "" : `At these flows the broker will delete unread messages in about ${span(loss)}.`);
+  show("drain-note", !backlog ? "" : backlog.never ? `an hour would take ${perSecond(backlog.needed_rate)}` : `${perSecond(backlog.inflow)} arriving`);
+  show("loss", loss === null || loss > 86400 ? "" : `At these flows the broker will delete unread messages in about ${span(loss)}.`);
 }
 
 function showCharts({ history = [], rate, backlog, bucket }) {

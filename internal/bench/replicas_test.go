@@ -1,9 +1,8 @@
 //go:build integration && linux
 
-package e2e
+package bench
 
 import (
-	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -20,14 +19,14 @@ import (
 func steadyShare(r *testenv.Receiver, rate int) float64 {
 	from := time.Now()
 	time.Sleep(10 * time.Second)
-	return 100 * history.PerSecond(since(r.Times(), from)) / float64(rate)
+	return 100 * history.PerSecond(history.Since(r.Times(), from)) / float64(rate)
 }
 
 // BenchmarkFleet has three replicas join, and then stops, kills and freezes the oldest in turn.
 func BenchmarkFleet(b *testing.B) {
 	for _, mode := range []string{"standby", "shared"} {
 		for _, rate := range []int{200, 5000} {
-			b.Run(fmt.Sprint(mode, "/", rate), func(b *testing.B) {
+			with(b, "mode and limit", mode+", "+limitName(rate), func(b *testing.B) {
 				eachSource(b, func(b *testing.B, q testenv.Queue, r *testenv.Receiver) {
 					measureFleet(b, q, r, mode == "shared", rate)
 				})
@@ -39,23 +38,23 @@ func BenchmarkFleet(b *testing.B) {
 func measureFleet(b *testing.B, q testenv.Queue, r *testenv.Receiver, shared bool, rate int) {
 	text, keys := q.Config()+r.Config(rate), 1000
 	if shared {
-		text, keys = unordered(q)+r.ConfigWith(sharedLimit(testenv.Redis(b), rate)), keysFor(q, keys)
+		text, keys = testenv.Unordered(q)+r.ConfigWith(testenv.SharedLimit(testenv.Redis(b), rate)), testenv.KeysFor(q, keys)
 	}
 	q.Send(r.Tasks(30*rate, keys)...)
 	log := testenv.NewLog(b)
 	replicas := []*testenv.Process{start(b, text), testenv.Exec(b, log, text), testenv.Exec(b, log, text)}
 	time.Sleep(3 * time.Second)
-	b.ReportMetric(steadyShare(r, rate), "%rate")
+	report(b, "share of the rate", "%.1f%%", steadyShare(r, rate))
 	for _, fault := range []struct {
 		name   string
 		signal syscall.Signal
-	}{{"term", syscall.SIGTERM}, {"kill", syscall.SIGKILL}, {"freeze", syscall.SIGSTOP}} {
+	}{{"SIGTERM", syscall.SIGTERM}, {"`kill -9`", syscall.SIGKILL}, {"freeze", syscall.SIGSTOP}} {
 		from, repeats := time.Now().Add(-100*time.Millisecond), r.Counts().Repeats
 		testenv.Check(b, replicas[0].Process.Signal(fault.signal))
 		r.Await(r.Counts().Settled + 2*rate)
-		b.ReportMetric(longestPause(since(r.Times(), from)).Seconds(), fault.name+"-pause-s")
+		report(b, "pause: "+fault.name, "%.2f s", history.LongestPause(history.Since(r.Times(), from)).Seconds())
 		if fault.signal == syscall.SIGTERM {
-			b.ReportMetric(float64(r.Counts().Repeats-repeats), "term-repeats")
+			report(b, "repeats: SIGTERM", "%.0f", r.Counts().Repeats-repeats)
 		}
 		_ = replicas[0].Process.Signal(syscall.SIGCONT) // only the frozen one is still there
 		// The successor is whichever the broker chose.
@@ -69,33 +68,34 @@ func measureFleet(b *testing.B, q testenv.Queue, r *testenv.Receiver, shared boo
 	}
 	r.Finish(q, rate, history.Promises{Repeats: math.MaxInt})
 	most, _ := history.Busiest(r.Times(), time.Second)
-	b.ReportMetric(float64(most), "gate/1s")
+	report(b, "most in 1 s at the gates", "%.0f", most)
 }
 
 // BenchmarkSharing has three pipelines share a limit under uneven conditions.
 func BenchmarkSharing(b *testing.B) {
 	const rate = 1000
-	for name, run := range map[string]struct {
+	for _, run := range []struct {
+		name           string
 		seconds        [3]int // of the whole rate, that each has to send
 		limit          string
 		latency, delay time.Duration
 	}{
-		"90% on one":          {seconds: [3]int{18, 1, 1}},
-		"each can manage 40%": {seconds: [3]int{7, 7, 7}, limit: ", max_in_flight: 8", latency: 19500 * time.Microsecond},
-		"Redis 40 ms away":    {seconds: [3]int{7, 7, 7}, delay: 20 * time.Millisecond},
+		{name: "one has 90% of the work", seconds: [3]int{18, 1, 1}},
+		{name: "each can manage 40%", seconds: [3]int{7, 7, 7}, limit: ", max_in_flight: 8", latency: 19500 * time.Microsecond},
+		{name: "Redis is 40 ms away", seconds: [3]int{7, 7, 7}, delay: 20 * time.Millisecond},
 	} {
-		b.Run(name, func(b *testing.B) {
+		with(b, "three pipelines share 1,000/s", run.name, func(b *testing.B) {
 			r, proxy := testenv.NewReceiver(b), testenv.NewProxy(b, testenv.Redis(b))
 			r.Answer(func(http.ResponseWriter, testenv.Request) int { time.Sleep(run.latency); return http.StatusOK })
 			proxy.Delay(run.delay)
-			limit := sharedLimit(proxy.Address, rate) + run.limit
+			limit := testenv.SharedLimit(proxy.Address, rate) + run.limit
 			for _, seconds := range run.seconds {
 				s := testenv.NewStream(b, testenv.NATS(b), nil)
 				s.Send(r.Tasks(seconds*rate, 0)...)
-				start(b, unordered(s)+r.ConfigWith(limit))
+				start(b, testenv.Unordered(s)+r.ConfigWith(limit))
 			}
 			r.Await(rate)
-			b.ReportMetric(steadyShare(r, rate), "%rate")
+			report(b, "share of the rate", "%.1f%%", steadyShare(r, rate))
 			if most, _ := history.Busiest(r.Times(), time.Second); most > rate {
 				b.Errorf("%d in a second", most)
 			}

@@ -1,12 +1,17 @@
 //go:build integration && linux
 
-package e2e
+package bench
 
 import (
 	"bytes"
 	"fmt"
 	"html"
 	"math"
+	"os"
+	"slices"
+	"testing"
+
+	"shaper/internal/testenv"
 )
 
 type curve struct {
@@ -14,9 +19,23 @@ type curve struct {
 	points [][2]float64
 }
 
-// plot draws curves as SVG, on a background of its own so that it reads on any page.
-func plot(title, xLabel, yLabel string, curves []curve) []byte {
-	const width, height, left, right, top, bottom = 720.0, 320.0, 56.0, 700.0, 44.0, 272.0
+type plot struct {
+	title, x, y string
+	curves      []curve
+	xNames      []string // of 0, 1, 2 and so on, in place of numbers
+}
+
+func (p plot) save(b *testing.B, name string) {
+	b.Helper()
+	if *update && len(p.curves) > 0 {
+		testenv.Check(b, os.WriteFile(docs+name, p.svg(), 0o644))
+	}
+}
+
+// svg has a background of its own, so that it reads on any page.
+func (p plot) svg() []byte {
+	const width, height, left, right, top, bottom = 880.0, 320.0, 64.0, 690.0, 44.0, 272.0
+	curves := p.curves
 	var minX, maxX, maxY float64
 	for _, c := range curves {
 		for _, p := range c.points {
@@ -27,34 +46,33 @@ func plot(title, xLabel, yLabel string, curves []curve) []byte {
 	maxY = math.Ceil(maxY/stepY) * stepY
 	x := func(v float64) float64 { return left + (v-minX)/(maxX-minX)*(right-left) }
 	y := func(v float64) float64 { return bottom - v/maxY*(bottom-top) }
-	legend := top + 18
-	if last := curves[0].points; last[len(last)-1][1] > maxY/2 { // the curves end where it would be
-		legend = bottom - 18*float64(len(curves))
-	}
 	var out bytes.Buffer
 	text := func(x, y float64, attributes string, content any) {
 		fmt.Fprintf(&out, `<text x="%.0f" y="%.0f" %s>%s</text>`+"\n", x, y, attributes, html.EscapeString(fmt.Sprint(content)))
 	}
 	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %v %v" font-family="sans-serif" font-size="12" fill="#333">`+"\n", width, height)
 	fmt.Fprintln(&out, `<rect width="100%" height="100%" fill="#fff"/>`)
-	text(left, 24, `font-size="14" font-weight="bold"`, title)
-	text((left+right)/2, height-10, `text-anchor="middle"`, xLabel)
-	text(-(top+bottom)/2, 16, `text-anchor="middle" transform="rotate(-90)"`, yLabel)
+	text(left, 24, `font-size="14" font-weight="bold"`, p.title)
+	text((left+right)/2, height-10, `text-anchor="middle"`, p.x)
+	text(-(top+bottom)/2, 16, `text-anchor="middle" transform="rotate(-90)"`, p.y)
 	for v := 0.0; v <= maxY; v += stepY {
 		fmt.Fprintf(&out, `<path d="M%v %.0fH%v" stroke="#ddd"/>`+"\n", left, y(v), right)
 		text(left-8, y(v)+4, `text-anchor="end"`, float32(v))
 	}
-	for v := 0.0; v <= maxX; v += stepX {
+	for v := 0.0; v <= maxX && p.xNames == nil; v += stepX {
 		text(x(v), bottom+18, `text-anchor="middle"`, float32(v))
 	}
-	for i, c := range curves {
-		colour := []string{"#d55e00", "#0072b2", "#009e73"}[i]
+	for i, name := range p.xNames {
+		text(x(float64(i)), bottom+18, `text-anchor="middle"`, name)
+	}
+	for i, c := range slices.Backward(curves) { // the first on top
+		colour := []string{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555"}[i]
 		fmt.Fprintf(&out, `<polyline fill="none" stroke="%s" stroke-width="2" points="`, colour)
 		for _, p := range c.points {
 			fmt.Fprintf(&out, "%.0f,%.0f ", x(p[0]), y(p[1]))
 		}
 		fmt.Fprintln(&out, `"/>`)
-		text(right, legend+18*float64(i), `text-anchor="end" font-weight="bold" fill="`+colour+`"`, c.name)
+		text(right+14, top+4+20*float64(i), `font-weight="bold" fill="`+colour+`"`, c.name)
 	}
 	return append(out.Bytes(), "</svg>\n"...)
 }

@@ -1,11 +1,11 @@
 //go:build integration && linux
 
-package e2e
+package bench
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -16,45 +16,45 @@ import (
 )
 
 func between(times []time.Time, from, to time.Time) int {
-	return len(since(times, from)) - len(since(times, to))
+	return len(history.Since(times, from)) - len(history.Since(times, to))
 }
 
 // BenchmarkLanes sends urgent messages, with weight 9, into a backlog of weight 1.
 func BenchmarkLanes(b *testing.B) {
 	eachSource(b, func(b *testing.B, q testenv.Queue, r *testenv.Receiver) {
-		text, urgent, bulk := twoLanes(b, q, "9", "1")
-		bulk(inGroup("bulk", r.Tasks(50_000, 0))...)
+		text, urgent, bulk := testenv.TwoLanes(b, q, "9", "1")
+		bulk(testenv.InGroup("bulk", r.Tasks(50_000, 0))...)
 		start(b, text+r.Config(1000))
 		r.Await(1000)
 		sent := time.Now()
-		urgent(inGroup("urgent", r.Tasks(6000, 0))...)
+		urgent(testenv.InGroup("urgent", r.Tasks(6000, 0))...)
 		time.Sleep(6 * time.Second)
 		from, to := sent.Add(time.Second), sent.Add(6*time.Second)
-		b.ReportMetric(r.TimesOf("urgent")[0].Sub(sent).Seconds(), "overtake-s")
-		b.ReportMetric(100*float64(between(r.TimesOf("urgent"), from, to))/float64(between(r.Times(), from, to)), "%urgent")
+		report(b, "an urgent message overtakes in", "%.2f s", r.TimesOf("urgent")[0].Sub(sent).Seconds())
+		report(b, "its share of the sends, with weights of 9 and 1", "%.1f%%", 100*float64(between(r.TimesOf("urgent"), from, to))/float64(between(r.Times(), from, to)))
 	})
 }
 
 // BenchmarkFlood times a tenant's single messages, the first right behind another's flood.
 func BenchmarkFlood(b *testing.B) {
 	eachSource(b, func(b *testing.B, q testenv.Queue, r *testenv.Receiver) {
-		start(b, unordered(q)+r.ConfigWith("rate: 200/s, per_key: {key: header.Group, rate: 50/s, divert: true}")+
+		start(b, testenv.Unordered(q)+r.ConfigWith("rate: 200/s, per_key: {key: header.Group, rate: 50/s, divert: true}")+
 			"bucket: {capacity: 200}\norder: {key: header.Group}")
-		flood := inGroup("flood", r.Tasks(20_000, 0))
+		flood := testenv.InGroup("flood", r.Tasks(20_000, 0))
 		for i := range flood {
 			flood[i].Key = "one partition"
 		}
 		q.Send(flood...)
 		var longest time.Duration
 		for n := 1; n <= 20; n++ {
-			task, sent := inGroup("trickle", r.Tasks(1, 0))[0], time.Now()
+			task, sent := testenv.InGroup("trickle", r.Tasks(1, 0))[0], time.Now()
 			task.Key = flood[0].Key
 			q.Send(task)
 			testenv.Eventually(b, "the trickle", func() bool { return len(r.TimesOf("trickle")) == n })
 			longest = max(longest, r.TimesOf("trickle")[n-1].Sub(sent))
 			time.Sleep(100 * time.Millisecond)
 		}
-		b.ReportMetric(longest.Seconds(), "longest-delay-s")
+		report(b, "the longest delay of a quiet tenant beside a flood, with `divert`", "%.2f s", longest.Seconds())
 	})
 }
 
@@ -71,7 +71,7 @@ func BenchmarkBandwidth(b *testing.B) {
 		start(b, q.Config()+r.ConfigWith("rate: 100000/s, bytes: 5MB/s"))
 		r.Finish(q, 100_000, history.Promises{Bytes: 5e6})
 		times := r.Times()
-		b.ReportMetric(100*float64(total)/5e6/times[len(times)-1].Sub(times[0]).Seconds(), "%bandwidth")
+		report(b, "the share of `limit.bytes` that is used", "%.1f%%", 100*float64(total)/5e6/times[len(times)-1].Sub(times[0]).Seconds())
 	})
 }
 
@@ -101,7 +101,7 @@ func BenchmarkAdaptive(b *testing.B) {
 	time.Sleep(3*phase*time.Second + 500*time.Millisecond)
 	mu.Lock()
 	defer mu.Unlock()
-	for i, name := range map[int]string{1: "down", 2: "up"} {
+	for i := 1; i <= 2; i++ {
 		settled, yes, no := 0, 0.0, 0.0
 		for second := range phase {
 			at := i*phase + second
@@ -111,16 +111,18 @@ func BenchmarkAdaptive(b *testing.B) {
 				yes, no = yes+accepted[at], no+refused[at]
 			}
 		}
-		b.ReportMetric(float64(settled), name+"-settled-s")
-		b.ReportMetric(100*yes/(phase-10)/capacities[i], name+"-%capacity")
-		b.ReportMetric(100*no/(yes+no), name+"-%refused")
+		with(b, "the sink's capacity", fmt.Sprintf("goes from %.0f/s to %.0f/s", capacities[i-1], capacities[i]), func(b *testing.B) {
+			report(b, "an adaptive rate settles in", "%.0f s", settled)
+			report(b, "and then uses", "%.1f%%", 100*yes/(phase-10)/capacities[i])
+			report(b, "refused", "%.2f%%", 100*no/(yes+no))
+		})
 	}
 }
 
 // BenchmarkShapes sends one burst through three shapes at once, three seconds before
 // a minute ends, and draws docs/shapes.svg.
 func BenchmarkShapes(b *testing.B) {
-	names := []string{"fixed window: quota 600/min, rate 400/s", "token bucket: rate 100/s, burst 400", "leaky bucket: rate 100/s"}
+	names := []string{"400/s, quota 600/min", "100/s, burst 400", "100/s"}
 	var sending sync.WaitGroup
 	var receivers []*testenv.Receiver
 	at := time.Now().Add(9 * time.Second).Truncate(time.Minute).Add(57 * time.Second)
@@ -142,5 +144,5 @@ func BenchmarkShapes(b *testing.B) {
 		curves = append(curves, c)
 	}
 	slices.Reverse(curves)
-	testenv.Check(b, os.WriteFile("../../docs/shapes.svg", plot("One burst of 1,000 messages", "seconds", "received so far", curves), 0o644))
+	plot{title: "One burst of 1,000 messages", x: "seconds", y: "received so far", curves: curves}.save(b, "shapes.svg")
 }
