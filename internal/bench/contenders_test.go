@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -124,15 +125,23 @@ var (
 	plainBento = bentoWith("Bento", 1, false)
 	usualBento = bentoWith("Bento, 1 s", 1, false)
 	bestBento  = bentoWith("Bento, 10 ms", 100, false)
-	redisBento = bentoWith("Bento, 10 ms, Redis", 100, true)
+	redisBento = bentoWith("Bento, 1 s, Redis", 1, true)
 )
 
-// eachContender leaves Bento out unless there is a binary.
+// eachContender takes them in turn, round after round, so that a slow spell of the
+// machine hits them alike. It leaves Bento out unless there is a binary.
 func eachContender(b *testing.B, contenders []contender, run func(b *testing.B, c contender)) {
 	b.Helper()
-	for _, c := range contenders {
-		if *bento != "" || !strings.HasPrefix(c.name, "Bento") {
-			with(b, "program", c.name, func(b *testing.B) { run(b, c) })
+	if *before != "" {
+		contenders = append(slices.Clone(contenders), contender{"shaper before", func(b *testing.B, j job) *testenv.Process {
+			return testenv.Start(b, testenv.NewLog(b), *before, "run", "--config", testenv.WriteFile(b, "shaper.yaml", shaperConfig(j, "")))
+		}})
+	}
+	for range *rounds {
+		for _, c := range contenders {
+			if *bento != "" || !strings.HasPrefix(c.name, "Bento") {
+				with(b, "program", c.name, func(b *testing.B) { run(b, c) })
+			}
 		}
 	}
 }

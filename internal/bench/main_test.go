@@ -15,6 +15,8 @@ const docs = "../../docs/"
 
 var (
 	update = flag.Bool("update", false, "write the results to docs/")
+	rounds = flag.Int("rounds", 3, "how often to run each comparison")
+	before = flag.String("before", "", "the path of another build of shaper to compare with")
 	bento  = flag.String("bento", "", "the path of a Bento binary to compare with")
 )
 

@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"shaper/internal/testenv"
@@ -12,7 +13,7 @@ import (
 // BenchmarkScale runs shaper from Kafka at 10,000/s, and makes one thing at a time ten times larger.
 func BenchmarkScale(b *testing.B) {
 	type load struct{ backlog, partitions, keys, tenants int }
-	for _, step := range []struct {
+	for _, step := range slices.Repeat([]struct {
 		name string
 		load
 	}{
@@ -23,7 +24,7 @@ func BenchmarkScale(b *testing.B) {
 		{"10,000 keys, 1,000 partitions", load{100_000, 1000, 10_000, 0}},
 		{"1,000 tenants", load{100_000, 10, 1000, 1000}},
 		{"10,000 tenants", load{100_000, 10, 1000, 10_000}},
-	} {
+	}, *rounds) {
 		with(b, "load", step.name, func(b *testing.B) {
 			from, records := kafkaOrigin(testenv.NewTopic(b, testenv.Kafka(b), int32(step.partitions), nil)), testenv.Rows(step.backlog)
 			limits := ""

@@ -66,10 +66,11 @@ func report[N int | float64](b *testing.B, column, format string, value N) {
 	if t.formats[column] == "" {
 		t.columns, t.formats[column] = append(t.columns, column), format
 	}
-	if n := len(t.rows); n == 0 || !slices.Equal(t.rows[n-1].labels, texts) {
-		t.rows = append(t.rows, &row{texts, map[string][]float64{}})
+	at := slices.IndexFunc(t.rows, func(r *row) bool { return slices.Equal(r.labels, texts) })
+	if at < 0 {
+		at, t.rows = len(t.rows), append(t.rows, &row{texts, map[string][]float64{}})
 	}
-	runs := t.rows[len(t.rows)-1].runs
+	runs := t.rows[at].runs
 	runs[column] = append(runs[column], float64(value))
 }
 

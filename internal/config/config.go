@@ -59,7 +59,7 @@ type Limit struct {
 
 // Bucket is the bucket section.
 type Bucket struct {
-	Capacity int           `key:"capacity" min:"1" max:"1000000" doc:"The most messages held. By default 3 s of the rate, at most 10,000 and at least twice 'max_in_flight' or 'batch.size'."`
+	Capacity int           `key:"capacity" min:"1" max:"1000000" doc:"The most messages held. By default 3 s of the rate, at most 10,000 and at least twice 'max_in_flight' or 'batch.size'. From JetStream to HTTP, with no keys, tenants or batches, at most 2,000."`
 	MaxBytes Bytes         `key:"max_bytes" default:"16MiB" min:"1B" doc:"The byte budget for keys, values and headers. The last message in may exceed it, so one of any size gets through."`
 	WhenFull string        `key:"when_full" default:"wait" oneof:"wait drop dead_letter" doc:"What becomes of a message that does not fit. 'wait' leaves it with the broker."`
 	MaxAge   time.Duration `key:"max_age" min:"1ms" doc:"A message older than this, by its broker's timestamp, is not sent."`
@@ -103,7 +103,7 @@ type Log struct {
 func (c *Config) check(p *problems) {
 	c.Sink.checkWith(c, p)
 	if c.Bucket.Capacity == 0 {
-		threeSeconds := int(min(math.Ceil(3*c.Limit.highest()), 10_000))
+		threeSeconds := int(min(math.Ceil(3*c.Limit.highest()), c.usefulCapacity()))
 		c.Bucket.Capacity = max(threeSeconds, 2*c.Limit.MaxInFlight, 2*c.prepaidSize(), c.Limit.Burst)
 	}
 	c.Source.checkWith(c, p)
@@ -112,6 +112,16 @@ func (c *Config) check(p *problems) {
 		p.add("limit.shared", "NATS hands the messages of one key to any active replica, so the order of %s cannot be kept; "+
 			"remove limit.shared to have one active replica, or set order.key: none", c.Order.Keys()[0])
 	}
+}
+
+// usefulCapacity is small where messages only pass through in the order that they come,
+// since more of them would cost memory and gain nothing.
+func (c *Config) usefulCapacity() float64 {
+	n := c.Source.NATS
+	if n != nil && !n.Core && c.Sink.HTTP != nil && c.Batch.Size == 0 && len(c.Order.Keys()) == 0 && c.Limit.PerKey == nil && c.Bucket.WhenFull == string(shaper.Wait) {
+		return 2000
+	}
+	return 10_000
 }
 
 // Replica is what a process tells the others that use its group or consumer.

@@ -77,7 +77,7 @@ func (s *Source) checkWith(c *Config, p *problems) {
 			c.Order.Key.Selector = &selector.Selector{Kind: selector.Key}
 		}
 		p.refuse("dead_letter.stream", "is for NATS; with Kafka, use dead_letter.topic")
-		if dead.Topic != "" && !kafkaName.MatchString(dead.Topic) {
+		if dead.Topic != "" && !kafkaName.allows(dead.Topic) {
 			p.add("dead_letter.topic", kafkaNameRule)
 		}
 		for _, topic := range s.Kafka.Topics {
@@ -95,7 +95,7 @@ func (s *Source) checkWith(c *Config, p *problems) {
 		if key := c.Order.Key.Selector; key != nil && key.Kind == selector.Key {
 			p.add("order.key", noKeyOnNATS)
 		}
-		if dead.Stream != "" && !natsName.MatchString(dead.Stream) {
+		if dead.Stream != "" && !natsName.allows(dead.Stream) {
 			p.add("dead_letter.stream", natsNameRule)
 		} else if dead.Stream != "" && dead.Stream == s.NATS.Stream {
 			p.add("dead_letter.stream", "is the source stream, which would be a loop; choose another name")
@@ -107,8 +107,8 @@ func (s *Source) checkWith(c *Config, p *problems) {
 func (d DeadLetter) TopicFor(topic string) string { return cmp.Or(d.Topic, topic+".dlq") }
 
 var (
-	kafkaName   = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-	natsName    = regexp.MustCompile(`^[^\s.*>/\\]{1,200}$`)
+	kafkaName   = nameRule{regexp.MustCompile(`^[a-zA-Z0-9._-]+$`), 249}
+	natsName    = nameRule{regexp.MustCompile(`^[^\s.*>/\\]+$`), 200}
 	natsSubject = regexp.MustCompile(`^(([^\s.*>]+|\*)\.)*([^\s.*>]+|\*|>)$`)
 )
 
@@ -122,7 +122,7 @@ const (
 func (k *Kafka) check(p *problems) {
 	k.Topics = distinct(k.Topics)
 	for _, topic := range k.Topics {
-		if !kafkaName.MatchString(topic) {
+		if !kafkaName.allows(topic) {
 			p.add("topics", "%q: "+kafkaNameRule, topic)
 		}
 	}
@@ -147,7 +147,7 @@ func (n *NATS) check(p *problems) {
 		}
 	}
 	for key, name := range map[string]string{"stream": n.Stream, "durable": n.Durable} {
-		if name != "" && !natsName.MatchString(name) {
+		if name != "" && !natsName.allows(name) {
 			p.add(key, natsNameRule)
 		}
 	}
@@ -190,4 +190,14 @@ func distinct(names []string) []string {
 		defer func() { seen[name] = true }()
 		return seen[name]
 	})
+}
+
+// nameRule has the length apart, as a pattern with a count takes half a megabyte.
+type nameRule struct {
+	pattern *regexp.Regexp
+	longest int
+}
+
+func (r nameRule) allows(name string) bool {
+	return len(name) <= r.longest && r.pattern.MatchString(name)
 }

@@ -116,16 +116,16 @@ func (u URL) Render(m *shaper.Message) (*url.URL, error) {
 // PercentEncode writes as %XX every byte that is not printable ASCII, and every
 // byte in also.
 func PercentEncode(text, also string) string {
-	var out strings.Builder
+	var out []byte
 	clean := 0
 	for i := range len(text) {
 		if c := text[i]; c < ' ' || c > '~' || strings.IndexByte(also, c) >= 0 {
-			fmt.Fprintf(&out, "%s%%%02X", text[clean:i], c)
+			out = fmt.Appendf(out, "%s%%%02X", text[clean:i], c)
 			clean = i + 1
 		}
 	}
 	if clean == 0 {
 		return text
 	}
-	return out.String() + text[clean:]
+	return string(out) + text[clean:]
 }

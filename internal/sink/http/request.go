@@ -81,7 +81,7 @@ func (b *requestBuilder) content(batch []shaper.Attempt) (content, map[int]shape
 }
 
 func (b *requestBuilder) singleContent(attempt shaper.Attempt) (c content, err error) {
-	c = content{id: attempt.ID, url: b.base.URL, header: describe(attempt), body: attempt.Value}
+	c = content{id: attempt.ID, url: b.base.URL, header: describe(attempt, len(b.base.Header)+len(b.templated)), body: attempt.Value}
 	if c.url == nil {
 		if c.url, err = b.config.URL.Render(attempt.Message); err != nil {
 			return c, fmt.Errorf("cannot fill in the URL: %w", err)
@@ -134,22 +134,28 @@ func forward(to http.Header, from []shaper.Header, patterns []string) {
 	maps.Copy(to, forwarded)
 }
 
-// describe returns the headers that say what a request carries.
-func describe(attempt shaper.Attempt) http.Header {
-	h := make(http.Header, 12)
-	h["Content-Type"] = []string{contentType(attempt.Value)}
-	h["Idempotency-Key"] = []string{escapeHeader(attempt.ID)}
-	h["Shaper-Topic"] = []string{escapeHeader(attempt.Topic)}
-	h["Shaper-Attempt"] = []string{strconv.Itoa(attempt.Number)}
-	h["Shaper-Sent-At"] = []string{attempt.At.UTC().Format(selector.TimeLayout)}
+// describe returns the headers that say what a request carries, with room for more.
+// With User-Agent they are eight, which is the most that a small map holds.
+func describe(attempt shaper.Attempt, more int) http.Header {
+	const most = 7
+	h, values := make(http.Header, most+more), make([]string, 0, most+1)
+	set := func(name, value string) {
+		values = append(values, value)
+		h[name] = slices.Clip(values[len(values)-1:])
+	}
+	set("Content-Type", contentType(attempt.Value))
+	set("Idempotency-Key", escapeHeader(attempt.ID))
+	set("Shaper-Topic", escapeHeader(attempt.Topic))
+	set("Shaper-Attempt", strconv.Itoa(attempt.Number))
+	set("Shaper-Sent-At", attempt.At.UTC().Format(selector.TimeLayout))
 	if attempt.Partition != shaper.None {
-		h["Shaper-Partition"] = []string{strconv.Itoa(int(attempt.Partition))}
+		set("Shaper-Partition", strconv.Itoa(int(attempt.Partition)))
 	}
 	if attempt.Offset != shaper.None {
-		h["Shaper-Offset"] = []string{strconv.FormatInt(attempt.Offset, 10)}
+		set("Shaper-Offset", strconv.FormatInt(attempt.Offset, 10))
 	}
 	if attempt.Value == nil {
-		h["Shaper-Tombstone"] = []string{"true"}
+		set("Shaper-Tombstone", "true")
 	}
 	return h
 }

@@ -22,6 +22,8 @@ var (
 	ackHandBack   = []byte("-NAK")
 )
 
+const ackGathering = 5 * time.Millisecond
+
 // delivery is a JetStream message that we have not settled.
 type delivery struct {
 	shaper.Message
@@ -39,7 +41,10 @@ type holding struct {
 	maxDeliver int
 	letters    bool // the messages are in the format of dead letters
 
+	someDone chan struct{}
+
 	mu         sync.Mutex
+	done       []*delivery // and not yet acknowledged
 	bySequence map[uint64]*delivery
 	lastAck    string // a reply subject
 	spent      int    // handed back on their last delivery
@@ -71,11 +76,45 @@ func (h *holding) add(msg *nats.Msg, meta *nats.MsgMetadata) *delivery {
 // Ack implements shaper.Receipt. One that is lost only causes a repeat.
 func (d *delivery) Ack() {
 	h := d.holding
-	_ = h.conn.Publish(d.reply, ackDone)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(h.bySequence, d.sequence)
-	h.lastAck = d.reply
+	if h.done = append(h.done, d); len(h.done) == 1 {
+		select {
+		case h.someDone <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// acknowledge tells the server of the deliveries that are done.
+func (h *holding) acknowledge() {
+	h.mu.Lock()
+	done := h.done
+	h.done = nil
+	h.mu.Unlock()
+	for _, d := range done {
+		_ = h.conn.Publish(d.reply, ackDone)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, d := range done {
+		delete(h.bySequence, d.sequence)
+		h.lastAck = d.reply
+	}
+}
+
+// keepAcknowledging lets acknowledgements gather, since a write for each costs us
+// and the server more than the rest of a message's handling.
+func (h *holding) keepAcknowledging(ctx context.Context) {
+	for {
+		select {
+		case <-h.someDone:
+			shaper.Sleep(ctx, ackGathering)
+			h.acknowledge()
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 func (h *holding) count() int {
@@ -108,6 +147,7 @@ func (h *holding) keepAlive(ctx context.Context, ackWait time.Duration) {
 // handBack returns all deliveries to the server, oldest first, and waits until
 // it has dealt with every acknowledgement.
 func (h *holding) handBack() (span, error) {
+	h.acknowledge()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var back span

@@ -17,7 +17,7 @@ import (
 const (
 	pullWait = 2 * time.Second
 	// With less room than smallPull, a moment's wait saves many requests.
-	smallPull        = 64
+	smallPull        = 256
 	smallPullWait    = 5 * time.Millisecond
 	rememberInterval = 2 * time.Second
 	recoveryPoll     = 250 * time.Millisecond
@@ -37,8 +37,8 @@ type reader struct {
 	puller        *puller
 	expiry        *expiry
 
-	stopKeepAlive context.CancelFunc
-	keepingAlive  sync.WaitGroup
+	stopUpkeep context.CancelFunc
+	upkeep     sync.WaitGroup
 
 	// delivered is the consumer's count of deliveries. If it skips, some went to
 	// a predecessor or were lost on the way, and later ones must not overtake them.
@@ -60,7 +60,7 @@ func (b *Broker) newReader(ctx context.Context, f *feed, stream jetstream.Stream
 	}
 	return &reader{
 		feed: f, inherits: inherits, source: stream, sourceName: stream.CachedInfo().Config.Name, streamCreated: stream.CachedInfo().Created,
-		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}, letters: f.overflow},
+		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}, letters: f.overflow, someDone: make(chan struct{}, 1)},
 	}, err
 }
 
@@ -78,8 +78,9 @@ func (r *reader) open(ctx context.Context, handedBack span) (err error) {
 	r.holding.maxDeliver = r.info.Config.MaxDeliver
 	r.delivered, r.recovering = r.info.Delivered.Consumer, r.config.Ordered && r.info.NumAckPending > 0
 	var alive context.Context
-	alive, r.stopKeepAlive = context.WithCancel(context.WithoutCancel(ctx))
-	r.keepingAlive.Go(func() { r.holding.keepAlive(alive, slices.Min(r.ackWaits())) })
+	alive, r.stopUpkeep = context.WithCancel(context.WithoutCancel(ctx))
+	r.upkeep.Go(func() { r.holding.keepAlive(alive, slices.Min(r.ackWaits())) })
+	r.upkeep.Go(func() { r.holding.keepAcknowledging(alive) })
 	r.log.Info("reading from JetStream", "stream", r.sourceName, "consumer", r.durable, "backlog", r.info.NumPending)
 	return nil
 }
@@ -219,12 +220,12 @@ func (r *reader) recover(ctx context.Context, bucket *shaper.Bucket) error {
 
 // close returns what it has handed back.
 func (r *reader) close() (span, error) {
-	if r.stopKeepAlive == nil {
+	if r.stopUpkeep == nil {
 		return span{}, nil // it was never opened
 	}
 	r.puller.stop()
-	r.stopKeepAlive()
-	r.keepingAlive.Wait()
+	r.stopUpkeep()
+	r.upkeep.Wait()
 	back, err := r.holding.handBack()
 	if r.holding.spent > 0 {
 		r.stats.Expired.Add(int64(r.holding.spent))
