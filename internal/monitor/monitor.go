@@ -16,8 +16,10 @@ const (
 	historyLength  = 300
 	// This replica's flows are averaged over so many samples.
 	ownWindow = 3
-	// With no backlog and nobody watching, the broker is asked only this often.
+	// With nobody watching, the broker is asked only this often if there is no
+	// backlog, or if its answer takes long, as for a thousand partitions.
 	idleBacklogInterval = 5 * time.Second
+	slowAnswer          = 30 * time.Millisecond
 	// After brokerPatience questions without an answer, it is taken to be down.
 	brokerTimeout  = 3 * time.Second
 	brokerPatience = 2
@@ -70,8 +72,12 @@ type brokerReading struct {
 func (m *Monitor) Run(ctx context.Context) {
 	var asking sync.WaitGroup
 	asking.Go(func() {
+		var took time.Duration
 		for alive := true; alive; alive = shaper.Sleep(ctx, sampleInterval) {
-			m.askBroker(ctx)
+			if asked := time.Now(); m.Stats.Joined.Load() && m.worthAsking(took) {
+				m.askBroker(ctx)
+				took = time.Since(asked)
+			}
 		}
 	})
 	for alive := true; alive; alive = shaper.Sleep(ctx, sampleInterval) {
@@ -127,18 +133,24 @@ func (m *Monitor) sampleSince(before, now ownReading) Sample {
 	return s
 }
 
-func (m *Monitor) askBroker(ctx context.Context) {
-	m.mu.Lock()
-	var last brokerReading
+// lastReading needs the lock.
+func (m *Monitor) lastReading() (last brokerReading) {
 	if n := len(m.broker); n > 0 {
 		last = m.broker[n-1]
 	}
-	busy := len(m.own) > 0 && m.own[0].attempts != m.Stats.Attempts.Load()
-	m.mu.Unlock()
+	return last
+}
+
+func (m *Monitor) worthAsking(lastTook time.Duration) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	last := m.lastReading()
+	busy := last.Messages > 0 || len(m.own) > 0 && m.own[0].attempts != m.Stats.Attempts.Load()
 	watched := time.Since(time.Unix(m.watchedAt.Load(), 0)) < 2*idleBacklogInterval
-	if !m.Stats.Joined.Load() || last.Messages == 0 && !busy && !watched && time.Since(last.at) < idleBacklogInterval {
-		return
-	}
+	return watched || busy && lastTook < slowAnswer || len(m.broker) < 2 || time.Since(last.at) >= idleBacklogInterval
+}
+
+func (m *Monitor) askBroker(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
 	backlog, err := m.Source.Backlog(ctx)
@@ -148,7 +160,7 @@ func (m *Monitor) askBroker(ctx context.Context) {
 	case errors.Is(err, errors.ErrUnsupported):
 	case err != nil: // the pipeline logs trouble with the broker
 		m.brokerFailures++
-	case backlog.Done+backlog.Messages < last.Done: // counts have started over
+	case backlog.Done+backlog.Messages < m.lastReading().Done: // counts have started over
 		m.broker = nil
 	default:
 		m.broker, m.brokerFailures = keepLast(m.broker, int(maxWindow/sampleInterval), brokerReading{time.Now(), backlog}), 0
@@ -157,7 +169,7 @@ func (m *Monitor) askBroker(ctx context.Context) {
 
 // freshBroker returns no readings if the last is too old to go by.
 func (m *Monitor) freshBroker(now time.Time) []brokerReading {
-	if n := len(m.broker); n == 0 || m.brokerFailures >= brokerPatience || now.Sub(m.broker[n-1].at) > 3*idleBacklogInterval {
+	if m.brokerFailures >= brokerPatience || now.Sub(m.lastReading().at) > 3*idleBacklogInterval {
 		return nil
 	}
 	return m.broker

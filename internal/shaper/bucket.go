@@ -3,6 +3,7 @@ package shaper
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Overflow is what becomes of a message that does not fit, or is too old.
@@ -17,6 +18,13 @@ const (
 
 // spillCapacity is how many refused messages may wait to be dead-lettered.
 const spillCapacity = 256
+
+// While the drain has plenty to take, a source lets room gather for a moment,
+// rather than wake for each message that leaves.
+const (
+	plenty      = 2048
+	refillPause = 4 * time.Millisecond
+)
 
 // Bucket is a bounded channel with a byte budget. A message keeps its room
 // from when it enters until it is settled, so a retry never needs new room.
@@ -139,6 +147,9 @@ func (b *Bucket) lockWithRoom(ctx context.Context) error {
 		case <-freed:
 		case <-ctx.Done():
 			return ctx.Err()
+		}
+		if len(b.messages) >= plenty {
+			Sleep(ctx, refillPause)
 		}
 	}
 }

@@ -78,19 +78,22 @@ func (d *drain) run(ctx context.Context) {
 		if d.wantsMore() {
 			intake = d.intake
 		}
+		var tick <-chan time.Time
+		if !alarm.IsZero() {
+			tick = ticker.C
+		}
 		select {
 		case h := <-intake:
-			d.admit(h)
+			d.admit(h, d.now())
 		case f := <-d.workers.sent:
-			d.judge(f, d.now())
-			d.workers.sendDone(f)
+			d.collect(f)
 		case conclude := <-d.workers.called:
 			conclude(d.now())
 		case <-d.Helm.changed:
 			d.obey(d.now())
 		case reply := <-d.Helm.requests:
 			reply <- d.snapshot(d.now())
-		case <-ticker.C:
+		case <-tick:
 			ticker.Stop()
 			alarm = time.Time{}
 		case <-ctx.Done():
@@ -98,14 +101,26 @@ func (d *drain) run(ctx context.Context) {
 	}
 }
 
+// collect judges a flight, and all others that are back.
+func (d *drain) collect(f *flight) {
+	more, now := len(d.workers.sent), d.now()
+	for ; ; more-- {
+		d.judge(f, now)
+		if d.workers.sendDone(f); more == 0 {
+			return
+		}
+		f = <-d.workers.sent
+	}
+}
+
 // dispatch sends all that may go now. It returns when to call it again, or the
 // zero time if only a message or a result can change anything.
 func (d *drain) dispatch(ctx context.Context) time.Time {
-	for ctx.Err() == nil {
+	for now := d.now(); ctx.Err() == nil; {
 		for n := len(d.intake); n > 0 && d.wantsMore(); n-- {
-			d.admit(<-d.intake)
+			d.admit(<-d.intake, now)
 		}
-		now := d.now()
+		now = d.now()
 		if d.meter.review(now); d.ledger != nil && d.ledger.rate != d.meter.rate {
 			d.reviewLedger()
 		}
@@ -133,7 +148,7 @@ func (d *drain) obstacle(now time.Time) (obstacle, bool) {
 	switch {
 	case d.meter.orders.Paused:
 		return obstacle{by: ByPause}, true
-	case len(d.workers.sent) > 0: // results come first, since any of them may call for a hold
+	case d.workers.failed.Load() > 0: // those results come first, since any may call for a hold
 		return obstacle{by: d.record.by}, true
 	case next == nil:
 		return obstacle{by: d.whyNothing()}, true
@@ -211,8 +226,7 @@ func (d *drain) wantsMore() bool {
 func (d *drain) unsent() int { return d.line.size - d.workers.carrying + len(d.intake) }
 
 // admit lines up a message from the channel.
-func (d *drain) admit(h *held) {
-	now := d.now()
+func (d *drain) admit(h *held, now time.Time) {
 	if d.tenants != nil {
 		h.tenant = d.tenants.enter(h.Message, now)
 	}

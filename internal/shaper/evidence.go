@@ -51,7 +51,7 @@ func (d *drain) sendScout(head *held, lastAttempt time.Duration, now time.Time) 
 		return false
 	}
 	for len(d.intake) > 0 {
-		d.admit(<-d.intake)
+		d.admit(<-d.intake, now)
 	}
 	if d.line.size == 1 {
 		d.Log.Warn("one message keeps failing; holding it until another shows whether the sink is up", "id", head.ID, "error", head.err)

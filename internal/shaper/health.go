@@ -63,10 +63,10 @@ func (h *health) scheduleProbe(now time.Time) {
 
 // surcharge returns what the ramp adds to the price of a send.
 func (h *health) surcharge(now time.Time, price time.Duration) time.Duration {
-	left := h.rampEnd.Sub(now)
-	if left <= 0 {
+	if !now.Before(h.rampEnd) {
 		return 0
 	}
+	left := h.rampEnd.Sub(now)
 	share := 1 - (1-rampStart)*float64(left)/float64(h.rampLength)
 	return time.Duration(min(float64(price)*(1/share-1), float64(left)))
 }

@@ -3,6 +3,7 @@ package shaper
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -42,6 +43,7 @@ type workers struct {
 
 	toSend         chan *flight
 	sent           chan *flight
+	failed         atomic.Int32 // of the flights in sent; senders add to it
 	flights, spare []*flight
 	sending        int // flights whose result the drain has not taken
 	carrying       int // messages in those
@@ -79,6 +81,7 @@ func (w *workers) newFlight() *flight {
 }
 
 func (w *workers) send(f *flight) {
+	w.Stats.Attempts.Add(int64(len(f.held)))
 	w.sending++
 	w.carrying += len(f.held)
 	w.toSend <- f
@@ -86,6 +89,9 @@ func (w *workers) send(f *flight) {
 
 // sendDone frees a sender, once its result is taken from sent and judged.
 func (w *workers) sendDone(f *flight) {
+	if f.result.Outcome != Delivered {
+		w.failed.Add(-1)
+	}
 	w.sending--
 	w.carrying -= len(f.held)
 	clear(f.held)
@@ -96,7 +102,6 @@ func (w *workers) sendDone(f *flight) {
 
 func (w *workers) runSender() {
 	for f := range w.toSend {
-		w.Stats.Attempts.Add(int64(len(f.held)))
 		if invalid := f.held[0].Invalid; invalid != nil {
 			f.result = Result{Outcome: Rejected, Err: invalid}
 		} else {
@@ -107,6 +112,9 @@ func (w *workers) runSender() {
 				h.Receipt.Ack()
 				w.Stats.Delivered.Add(1)
 			}
+		}
+		if f.result.Outcome != Delivered {
+			w.failed.Add(1)
 		}
 		w.sent <- f
 	}

@@ -37,7 +37,7 @@ type token struct {
 	renewAt, expires time.Time
 }
 
-func newTokenSource(c *config.OAuth2) *tokenSource {
+func newTokenSource(c *config.OAuth2, timeout time.Duration) *tokenSource {
 	if c == nil {
 		return nil
 	}
@@ -52,6 +52,7 @@ func newTokenSource(c *config.OAuth2) *tokenSource {
 			Scopes: c.Scopes, EndpointParams: params,
 		},
 		client: &http.Client{
+			Timeout:       timeout,
 			Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: c.TLS.Client(), DisableKeepAlives: true},
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // it would carry the secret
 		},
@@ -89,11 +90,6 @@ func (s *tokenSource) get(ctx context.Context) (string, error) {
 }
 
 func (s *tokenSource) fetch(ctx context.Context) (*token, error) {
-	if deadline, ok := ctx.Deadline(); ok { // leave half of the time for the request itself
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
 	asked := time.Now()
 	granted, err := s.grant.Token(context.WithValue(ctx, oauth2.HTTPClient, s.client))
 	if err == nil && !httpguts.ValidHeaderFieldValue(granted.AccessToken) {

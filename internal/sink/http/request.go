@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"go.opentelemetry.io/otel/propagation"
-
 	"shaper/internal/config"
 	"shaper/internal/selector"
 	"shaper/internal/shaper"
@@ -106,7 +104,6 @@ func (b *requestBuilder) build(ctx context.Context, c content, now time.Time) *h
 	request := b.base.WithContext(ctx)
 	request.URL, request.Header = c.url, c.header
 	maps.Copy(request.Header, b.base.Header)
-	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(request.Header))
 	sign(c, b.config.SigningSecrets, now)
 	// GetBody stays nil, which keeps net/http from sending the request again.
 	if len(c.body) > 0 {

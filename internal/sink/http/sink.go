@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+
 	"shaper/internal/config"
 	"shaper/internal/shaper"
 )
@@ -23,6 +25,7 @@ type Sink struct {
 	config    *config.HTTP
 	requests  *requestBuilder
 	outcomes  outcomeTable
+	watchdogs watchdogs
 	tokens    *tokenSource    // nil without OAuth2
 	transport *http.Transport // used without a Client, so no redirect is followed
 }
@@ -30,10 +33,11 @@ type Sink struct {
 // New returns a sink that keeps up to maxInFlight connections open.
 func New(c *config.HTTP, batch config.Batch, maxInFlight int) *Sink {
 	return &Sink{
-		config:   c,
-		requests: newRequestBuilder(c, batch),
-		outcomes: newOutcomeTable(c.Status),
-		tokens:   newTokenSource(c.OAuth2),
+		config:    c,
+		requests:  newRequestBuilder(c, batch),
+		outcomes:  newOutcomeTable(c.Status),
+		watchdogs: watchdogs{c.Timeout, make(chan *watchdog, maxInFlight)},
+		tokens:    newTokenSource(c.OAuth2, c.Timeout/2), // which leaves half for the request itself
 		transport: &http.Transport{
 			Proxy: proxyUnlessResend,
 			// It ends first, to show that the sink never saw the message.
@@ -58,13 +62,14 @@ func (s *Sink) CanSend(inFlight int) bool {
 
 // Send implements shaper.Sink.
 func (s *Sink) Send(ctx context.Context, batch []shaper.Attempt) shaper.Result {
-	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
-	defer cancel()
 	c, rejected := s.requests.content(batch)
 	if len(rejected) == len(batch) {
 		return shaper.Result{Except: rejected}
 	}
-	result := s.post(ctx, c)
+	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(c.header))
+	w := s.watchdogs.start(ctx)
+	defer s.watchdogs.stop(w)
+	result := s.post(w.Context, c)
 	result.Except = rejected
 	return result
 }
@@ -88,7 +93,9 @@ func (s *Sink) post(ctx context.Context, c content) shaper.Result {
 		return classifyError(err, s.config.Timeout)
 	}
 	// The status decides. The body is never shown, since it may echo a secret.
-	_, _ = io.CopyN(io.Discard, response.Body, maxAnswer)
+	if response.ContentLength != 0 {
+		_, _ = io.CopyN(io.Discard, response.Body, maxAnswer)
+	}
 	_ = response.Body.Close()
 	if s.tokens != nil && response.StatusCode == http.StatusUnauthorized {
 		s.tokens.forget(token)
