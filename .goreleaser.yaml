@@ -5,6 +5,7 @@ builds:
   - main: ./cmd/shaper
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
+    tags: [grpcnotrace]
     ldflags: ["-s -w -X main.release={{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
     targets:
@@ -19,7 +20,7 @@ archives:
     format_overrides:
       - goos: windows
         formats: [zip]
-    files: [README.md, CHANGELOG.md, configs, docs, deploy/helm]
+    files: [README.md, CHANGELOG.md, configs, docs, deploy/helm, deploy/monitoring]
 
 checksum:
   name_template: checksums.txt

@@ -7,7 +7,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X main.release=$VERSION" -o /image/usr/local/bin/shaper ./cmd/shaper
+    go build -trimpath -tags grpcnotrace -ldflags "-s -w -X main.release=$VERSION" -o /image/usr/local/bin/shaper ./cmd/shaper
 RUN mkdir -p /image/etc/ssl/certs /home/shaper/data && mkdir -m 1777 /image/tmp && \
     cp /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/
 

@@ -2,14 +2,16 @@
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 SEED ?= 1
 FUZZTIME ?= 20s
+# The tag drops a debug page of gRPC's, whose templates keep the linker from removing a quarter of the binary.
+RELEASE := -trimpath -tags grpcnotrace
 
 .PHONY: build install demo test test-integration chaos fuzz bench lint docs
 
 build: ## a static binary in bin/
-	CGO_ENABLED=0 go build -trimpath -o bin/shaper ./cmd/shaper
+	CGO_ENABLED=0 go build $(RELEASE) -o bin/shaper ./cmd/shaper
 
 install: ## a static binary in Go's bin folder
-	CGO_ENABLED=0 go install -trimpath ./cmd/shaper
+	CGO_ENABLED=0 go install $(RELEASE) ./cmd/shaper
 
 demo:
 	go run ./cmd/shaper demo
@@ -31,9 +33,9 @@ fuzz:
 	go test ./internal/config -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
 	go test ./internal/source/kafka -run '^$$' -fuzz FuzzWalk -fuzztime $(FUZZTIME)
 
-bench: ## the figures in docs/performance.md
-	go test -tags integration -timeout 1h ./internal/e2e -run '^$$' -bench . -benchtime 1x
-	go test ./internal/shaper -run '^$$' -bench . -benchtime 3000000x
+bench: ## writes the tables and plots of docs/performance.md; BENTO=path adds Bento
+	CGO_ENABLED=0 go test -tags integration -timeout 2h ./internal/bench -bench . -benchtime 1x -update -bento '$(BENTO)'
+	go test ./internal/shaper -run '^$$' -bench . -benchtime 3000000x -count 5
 
 lint:
 	go build ./...

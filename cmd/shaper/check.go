@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"shaper/internal/config"
-	"shaper/internal/shaper"
 	"shaper/internal/worker"
 )
 
@@ -49,20 +48,17 @@ func describe(out io.Writer, c *config.Config) {
 	price := s.Rate.Price(s.Margin)
 	fmt.Fprintln(out, "The config is valid.")
 	fmt.Fprintf(out, "  rate     at most %s: one message every %v; a backlog uses %.1f%% of it\n", s.Rate, roughly(price), 100*s.Share())
-	perCall := price.Seconds()
 	switch b := s.Batching; {
 	case b.Prepaid:
-		perCall *= float64(b.Size)
 		fmt.Fprintf(out, "  batches  up to %d messages\n", b.Size)
 	case b.Size > 1:
-		perCall = max(perCall, shaper.Linger.Seconds())
 		fmt.Fprintln(out, "  batches  rows that are due together share a statement")
 	}
 	if s.Requests.Count > 0 {
 		fmt.Fprintf(out, "  requests at most %s\n", s.Requests)
 	}
 	describeShapes(out, c)
-	if latency := perCall * float64(s.MaxInFlight); latency < time.Minute.Seconds() {
+	if latency := s.Batching.Interval(price).Seconds() * float64(s.MaxInFlight); latency < time.Minute.Seconds() {
 		fmt.Fprintf(out, "  senders  %d, enough while the sink answers within %v\n", s.MaxInFlight, roughly(time.Duration(latency*float64(time.Second))))
 	}
 	if shared := c.Limit.Shared; shared != nil {

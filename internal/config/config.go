@@ -6,9 +6,6 @@
 package config
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
 	"math"
 	"time"
 
@@ -33,12 +30,6 @@ type Config struct {
 	Log        Log        `key:"log" doc:"Logs go to standard error."`
 
 	written map[string]int // the line of each key that the file sets
-}
-
-func (a *Admin) check(p *problems) {
-	if token := a.Token.Reveal(); token != "" && len(token) < 16 {
-		p.add("token", "is easy to guess; use at least 16 random characters, such as from: openssl rand -hex 16")
-	}
 }
 
 // Limit is the limit section.
@@ -94,6 +85,12 @@ type Admin struct {
 	Token  Secret  `key:"token" doc:"Needed for all but probes and metrics. Without one, those are all that an address other than loopback serves."`
 }
 
+func (a *Admin) check(p *problems) {
+	if token := a.Token.Reveal(); token != "" && len(token) < 16 {
+		p.add("token", "is easy to guess; use at least 16 random characters, such as from: openssl rand -hex 16")
+	}
+}
+
 // Log is the log section.
 type Log struct {
 	Level  string `key:"level" default:"info" oneof:"debug info warn error" doc:"The least severe lines to write."`
@@ -124,27 +121,6 @@ func (c *Config) usefulCapacity() float64 {
 	return 10_000
 }
 
-// Replica is what a process tells the others that use its group or consumer.
-type Replica struct {
-	// Pipeline is a hash of the name, which may have come from a URL with a secret.
-	Pipeline uint64
-	// Shared means that it can be active beside others.
-	Shared bool
-}
-
-// Replica describes this process.
-func (c *Config) Replica() Replica {
-	hash := sha256.Sum256([]byte(cmp.Or(c.Name, c.Sink.address())))
-	return Replica{Pipeline: binary.BigEndian.Uint64(hash[:]), Shared: c.Limit.Shared != nil}
-}
-
-func (c *Config) prepaidSize() int {
-	if b, _ := c.batching(); b.Prepaid {
-		return b.Size
-	}
-	return 0
-}
-
 // check lets a default give way to the bound that the user did set.
 func (r *Retry) check(p *problems) {
 	switch {
@@ -158,44 +134,6 @@ func (r *Retry) check(p *problems) {
 	}
 }
 
-// Settings returns what the core needs to know.
-func (c *Config) Settings() shaper.Settings {
-	batching, requests := c.batching()
-	s := shaper.Settings{
-		Rate:              c.Limit.Rate,
-		Requests:          requests,
-		Margin:            c.Limit.Margin,
-		Batching:          batching,
-		OrderKey:          c.orderKey(),
-		OrderAcrossTopics: c.Source.NATS != nil, // a stream is one sequence
-		MaxInFlight:       c.Limit.MaxInFlight,
-		Capacity:          c.Bucket.Capacity,
-		MaxBytes:          int64(c.Bucket.MaxBytes),
-		Retry:             shaper.RetryPolicy(c.Retry),
-		Grace:             min(c.Sink.timeout()+time.Second, maxGrace),
-	}
-	c.addShapes(&s)
-	return s
-}
-
-func (c *Config) orderKey() func(*shaper.Message) []byte {
-	if len(c.Order.Keys()) == 0 {
-		return nil
-	}
-	return func(m *shaper.Message) (key []byte) {
-		if chosen := c.Order.Key.Selector; chosen != nil {
-			key = chosen.Select(m)
-		}
-		if len(key) == 0 {
-			key = nil
-			for _, part := range c.Order.rowKey {
-				key = append(key, part.Select(m)...)
-			}
-		}
-		return key
-	}
-}
-
 // Keys returns the selectors that order messages, if any do.
 func (o Order) Keys() []selector.Selector {
 	if o.Key.Selector == nil {
@@ -203,9 +141,6 @@ func (o Order) Keys() []selector.Selector {
 	}
 	return append([]selector.Selector{*o.Key.Selector}, o.rowKey...)
 }
-
-// maxGrace fits a stop into Kubernetes' default of 30 s, with time left to commit.
-const maxGrace = 22 * time.Second
 
 // OrderKey is a selector, or none.
 type OrderKey struct{ Selector *selector.Selector }

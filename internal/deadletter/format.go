@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"shaper/internal/selector"
 	"shaper/internal/shaper"
 )
 
@@ -65,13 +64,13 @@ func (l Letter) Encode() []shaper.Header {
 	add(headerVersion, Version)
 	add(headerReason, oneLine(l.Reason))
 	add(headerAttempts, strconv.Itoa(l.Attempts))
-	add(headerFailedAt, l.FailedAt.UTC().Format(selector.TimeLayout))
+	add(headerFailedAt, l.FailedAt.UTC().Format(time.RFC3339Nano))
 	add(headerConsumer, l.Consumer)
 	add(headerID, l.ID)
 	add(headerTopic, l.Topic)
 	add(headerPartition, strconv.Itoa(int(l.Partition)))
 	add(headerOffset, strconv.FormatInt(l.Offset, 10))
-	add(headerTimestamp, l.Time.UTC().Format(selector.TimeLayout))
+	add(headerTimestamp, l.Time.UTC().Format(time.RFC3339Nano))
 	return headers
 }
 
@@ -108,8 +107,8 @@ func Decode(stored *shaper.Message) (Letter, error) {
 	}
 	m.ID, m.Topic = fields[headerID], fields[headerTopic]
 	m.Partition, m.Offset = int32(number(headerPartition, 32)), number(headerOffset, 64)
-	m.Time, _ = time.Parse(selector.TimeLayout, fields[headerTimestamp])
-	failedAt, _ := time.Parse(selector.TimeLayout, fields[headerFailedAt])
+	m.Time, _ = time.Parse(time.RFC3339Nano, fields[headerTimestamp])
+	failedAt, _ := time.Parse(time.RFC3339Nano, fields[headerFailedAt])
 	return Letter{
 		DeadLetter: shaper.DeadLetter{Message: m, Reason: fields[headerReason], Attempts: int(number(headerAttempts, 32)), FailedAt: failedAt},
 		Consumer:   fields[headerConsumer],

@@ -12,8 +12,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/twmb/avro"
-
-	"shaper/internal/selector"
 )
 
 // parseAvro parses schemas in order, and returns the last.
@@ -115,7 +113,7 @@ func plain(decoded any) (_ any, err error) {
 	case float64:
 		return finiteOrName(v, v), nil
 	case time.Time:
-		return v.UTC().Format(selector.TimeLayout), nil
+		return v.UTC().Format(time.RFC3339Nano), nil
 	case [16]byte:
 		return fmt.Sprintf("%x-%x-%x-%x-%x", v[:4], v[4:6], v[6:8], v[8:10], v[10:]), nil
 	case *big.Rat:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -28,9 +29,6 @@ const (
 	Header    Kind = "header"
 	JSON      Kind = "json"
 )
-
-// TimeLayout is RFC 3339 with as many digits as the time has.
-const TimeLayout = "2006-01-02T15:04:05.999999999Z07:00"
 
 // Selector is a parsed selector, such as key or json.customer.id.
 type Selector struct {
@@ -110,7 +108,7 @@ func (s Selector) Select(m *shaper.Message) []byte {
 	case Offset:
 		return position(m.Offset)
 	case Timestamp:
-		return m.Time.UTC().AppendFormat(nil, TimeLayout)
+		return m.Time.UTC().AppendFormat(nil, time.RFC3339Nano)
 	case Header:
 		value, _ := m.Header(s.arg)
 		return value

@@ -33,6 +33,16 @@ func (b Batching) prepaidSize() int {
 	return 1
 }
 
+// Interval returns the time between calls, at that price for a message.
+func (b Batching) Interval(price time.Duration) time.Duration {
+	if b.Prepaid {
+		return price * time.Duration(min(b.Size, int(1<<62/price)))
+	} else if b.Size > 1 {
+		return max(price, Linger)
+	}
+	return price
+}
+
 // filledAt returns until when an untried message waits for a prepaid batch to fill.
 func (d *drain) filledAt(h *held) time.Time {
 	if b := d.Settings.Batching; b.Prepaid && d.line.untried.size < b.Size && !d.health.down() {

@@ -88,7 +88,7 @@ func (s *Settings) DearestCall() time.Duration {
 		price = max(price, entry.Rate.Price(s.Margin))
 	}
 	if s.Batching.Prepaid {
-		price *= time.Duration(min(s.Batching.Size, int(1<<62/price)))
+		price = s.Batching.Interval(price)
 	}
 	return max(price, s.callPrice(), s.Bytes.Period)
 }

@@ -23,18 +23,20 @@ type Shaper struct {
 	Source      Source
 	Sink        Sink
 	DeadLetters DeadLetters
-	Schedule    Schedule // optional
+	Stats       *Stats
+	Log         *slog.Logger
+
+	// These are optional.
+	Schedule Schedule
 	// ScheduleFrom is set for a Schedule that only remembers slow sends. It is the
 	// least that a call must cost for that to be used.
 	ScheduleFrom time.Duration
-	Quota        Quota    // optional
+	Quota        Quota
 	Diverter     Diverter // needed by Tenants.Divert
-	Helm         *Helm    // optional
-	// Brief, if set, is called before each term's first send. It returns once the
-	// Helm has the latest orders, so that a pause outlives a restart or a failover.
+	Helm         *Helm
+	// Brief is called before each term's first send. It returns once the Helm has
+	// the latest orders, so that a pause outlives a restart or a failover.
 	Brief func(context.Context)
-	Stats *Stats
-	Log   *slog.Logger
 
 	// These outlive a term, so that a rebalance forgives no debt and cuts no
 	// Retry-After short. Only the drain touches them.

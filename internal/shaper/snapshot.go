@@ -6,33 +6,6 @@ import (
 	"shaper/internal/shaper/pace"
 )
 
-// Bottleneck is what keeps the drain from sending.
-type Bottleneck int
-
-// The bottlenecks.
-const (
-	ByEmptySource Bottleneck = iota
-	ByRate
-	ByBytes
-	ByRequests
-	ByQuota
-	ByTenant
-	ByHotKey
-	ByInFlight
-	BySink
-	BySchedule // it cannot be reached
-	ByLease
-	ByBatchWait
-	ByPause
-	Bottlenecks // their number
-)
-
-func (b Bottleneck) String() string {
-	return [...]string{
-		"source", "rate", "bytes", "requests", "quota", "tenant", "hot_key", "max_in_flight", "sink", "schedule", "broker", "batch_wait", "pause",
-	}[b]
-}
-
 // Snapshot is a drain at one moment.
 type Snapshot struct {
 	// Rate is the limit in force, and Effective what adapting leaves of it, per second.
@@ -62,66 +35,9 @@ type Level struct {
 	Attempts           int64 // since the term began
 }
 
-// record is what a Shaper keeps for snapshots.
-type record struct {
-	heldUp [Bottlenecks]time.Duration
-	by     Bottleneck
-	since  time.Time
-	due    time.Time // until then the gate is to blame, whatever else is
-	gate   Bottleneck
-
-	// The last second, in hundredths since start.
-	start        time.Time
-	ticks        [100]int
-	tick         int64
-	sum, busiest int
-}
-
-// waiting starts a stretch in which nothing is sent.
-func (r *record) waiting(by Bottleneck, m *meter, now time.Time) {
-	r.closeStretch(now)
-	r.by, r.due, r.gate = by, time.Time{}, m.bottleneck()
-	if by == ByHotKey || by == ByInFlight || by == ByTenant {
-		r.due = m.due()
-	}
-}
-
-func (r *record) closeStretch(now time.Time) {
-	if !r.since.IsZero() {
-		gated := min(max(r.due.Sub(r.since), 0), now.Sub(r.since))
-		r.heldUp[r.gate] += gated
-		r.heldUp[r.by] += now.Sub(r.since) - gated
-	}
-	r.since = now
-}
-
-func (r *record) sent(n int, now time.Time) {
-	const size = int64(len(r.ticks))
-	tick := max(int64(now.Sub(r.start)/(10*time.Millisecond)), r.tick)
-	for t := max(r.tick+1, tick-size+1); t <= tick; t++ {
-		r.sum, r.ticks[t%size] = r.sum-r.ticks[t%size], 0
-	}
-	r.tick, r.sum = tick, r.sum+n
-	r.ticks[tick%size] += n
-	r.busiest = max(r.busiest, r.sum)
-}
-
-// whyNothing says why the line has no message to offer.
-func (d *drain) whyNothing() Bottleneck {
-	switch {
-	case len(d.line.untried.throttled) > 0:
-		return ByTenant
-	case d.crowd.messages > 0:
-		return BySink
-	case d.unsent() > 0:
-		return ByHotKey
-	}
-	return ByEmptySource
-}
-
 func (d *drain) snapshot(now time.Time) Snapshot {
 	d.record.closeStretch(now)
-	m, b := d.meter, d.Settings.Batching
+	m := d.meter
 	s := Snapshot{
 		Rate: m.rate, Effective: m.rate.PerSecond() * float64(m.rate.Price(d.Settings.Margin)) / float64(m.price),
 		BusiestSecond: d.record.busiest, HeldUp: d.record.heldUp,
@@ -132,10 +48,7 @@ func (d *drain) snapshot(now time.Time) Snapshot {
 			s.Unanswered += now.Sub(f.at) / time.Duration(s.InFlight)
 		}
 	}
-	between := max(m.price*time.Duration(b.prepaidSize()), m.callPrice)
-	if !b.Prepaid && b.Size > 1 {
-		between = max(between, Linger)
-	}
+	between := max(d.Settings.Batching.Interval(m.price), m.callPrice)
 	s.SendersNeeded = int(d.latency*5/4/between) + 1 // with a quarter to spare
 	for _, bucket := range d.buckets {
 		messages, bytes := bucket.contents()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,9 @@ type Term interface {
 // a misspelt topic. Until Stats.Joined is set it ends Run. Later it is retried,
 // because a set-up that has worked may come back.
 type SetupError struct{ Err error }
+
+// SetupErrorf is fmt.Errorf for a SetupError.
+func SetupErrorf(format string, args ...any) error { return SetupError{fmt.Errorf(format, args...)} }
 
 func (e SetupError) Error() string { return e.Err.Error() }
 func (e SetupError) Unwrap() error { return e.Err }

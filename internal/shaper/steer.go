@@ -18,7 +18,7 @@ type Orders struct {
 // Helm changes a Shaper while it runs, and looks inside it. Its methods may be
 // called from any goroutine.
 type Helm struct {
-	changed  chan struct{}
+	changed  Signal
 	requests chan chan Snapshot
 
 	mu       sync.Mutex
@@ -29,7 +29,7 @@ type Helm struct {
 
 // NewHelm returns a Helm with no orders.
 func NewHelm() *Helm {
-	return &Helm{changed: make(chan struct{}, 1), requests: make(chan chan Snapshot)}
+	return &Helm{changed: make(Signal, 1), requests: make(chan chan Snapshot)}
 }
 
 // Order replaces the orders.
@@ -38,7 +38,7 @@ func (h *Helm) Order(o Orders) {
 	defer h.mu.Unlock()
 	if o != h.orders {
 		h.orders = o
-		h.wake()
+		h.changed.Raise()
 	}
 }
 
@@ -47,14 +47,7 @@ func (h *Helm) SetLimits(s Settings) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.limits = &s
-	h.wake()
-}
-
-func (h *Helm) wake() {
-	select {
-	case h.changed <- struct{}{}:
-	default:
-	}
+	h.changed.Raise()
 }
 
 // Snapshot returns false between terms.

@@ -87,7 +87,7 @@ func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	build, _ := built.LoadOrStore(pkg, sync.OnceValues(func() (string, error) {
 		program := filepath.Join(scratch, path.Base(pkg)+".exe")
-		command := exec.Command("go", "build", "-race=false", "-o", program, pkg)
+		command := exec.Command("go", "build", "-race=false", "-tags=grpcnotrace", "-o", program, pkg)
 		if out, err := command.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w\n%s", pkg, err, out)
 		}

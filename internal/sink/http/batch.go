@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"shaper/internal/selector"
 	"shaper/internal/shaper"
@@ -39,7 +40,7 @@ func (b *requestBuilder) batchContent(batch []shaper.Attempt) (content, map[int]
 	c.header = http.Header{
 		"Idempotency-Key": {c.id},
 		"Shaper-Count":    {strconv.Itoa(len(items))},
-		"Shaper-Sent-At":  {batch[0].At.UTC().Format(selector.TimeLayout)},
+		"Shaper-Sent-At":  {batch[0].At.UTC().Format(time.RFC3339Nano)},
 	}
 	if lines {
 		c.header["Content-Type"], c.body = []string{"application/x-ndjson"}, append(bytes.Join(items, []byte("\n")), '\n')

@@ -144,7 +144,7 @@ func describe(attempt shaper.Attempt, more int) http.Header {
 	set("Idempotency-Key", escapeHeader(attempt.ID))
 	set("Shaper-Topic", escapeHeader(attempt.Topic))
 	set("Shaper-Attempt", strconv.Itoa(attempt.Number))
-	set("Shaper-Sent-At", attempt.At.UTC().Format(selector.TimeLayout))
+	set("Shaper-Sent-At", attempt.At.UTC().Format(time.RFC3339Nano))
 	if attempt.Partition != shaper.None {
 		set("Shaper-Partition", strconv.Itoa(int(attempt.Partition)))
 	}

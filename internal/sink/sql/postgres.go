@@ -124,7 +124,7 @@ func (postgres) parametersOf(ctx context.Context, conn *sql.Conn, query string, 
 	if err != nil {
 		return nil, err
 	} else if len(oids) != n {
-		return nil, shaper.SetupError{Err: fmt.Errorf("sink.sql.statement has %d placeholders, and the database sees %d parameters", n, len(oids))}
+		return nil, shaper.SetupErrorf("sink.sql.statement has %d placeholders, and the database sees %d parameters", n, len(oids))
 	}
 	return queryAll(ctx, conn, scanPostgresColumn, `WITH RECURSIVE wanted AS (
 		SELECT position, ''::text AS name, false AS required, false AS generated, oid, -1 AS typmod

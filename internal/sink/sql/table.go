@@ -79,10 +79,6 @@ type table struct {
 	key        []int          // into columns
 }
 
-func setupErrorf(format string, args ...any) error {
-	return shaper.SetupError{Err: fmt.Errorf(format, args...)}
-}
-
 func describeTable(ctx context.Context, conn *sql.Conn, d dialect, c *config.SQL) (t *table, err error) {
 	t = &table{config: c, dialect: d, syntax: d.syntax(), name: d.syntax().tableName(c.Table)}
 	if c.HasStatement() {
@@ -112,7 +108,7 @@ func (t *table) describeStatement(ctx context.Context, conn *sql.Conn) (err erro
 
 func (t *table) chooseColumns() error {
 	if len(t.all) == 0 {
-		return setupErrorf("table %s does not exist, or this user has no grant on it; mind its letter case and schema", t.name)
+		return shaper.SetupErrorf("table %s does not exist, or this user has no grant on it; mind its letter case and schema", t.name)
 	}
 	for _, c := range t.all {
 		if len(t.config.Columns) == 0 && !c.generated {
@@ -123,9 +119,9 @@ func (t *table) chooseColumns() error {
 	for _, name := range slices.Sorted(maps.Keys(t.config.Columns)) {
 		i := find(t.all, name)
 		if i < 0 {
-			return setupErrorf("table %s has no column %q, or this user has no grant on it; it has %s", t.name, name, names(t.all))
+			return shaper.SetupErrorf("table %s has no column %q, or this user has no grant on it; it has %s", t.name, name, names(t.all))
 		} else if t.all[i].generated {
-			return setupErrorf("column %q is generated; remove it from sink.sql.columns", name)
+			return shaper.SetupErrorf("column %q is generated; remove it from sink.sql.columns", name)
 		}
 		t.columns = append(t.columns, t.all[i])
 		t.columns[len(t.columns)-1].from = t.config.Columns[name]
@@ -143,14 +139,14 @@ func (t *table) chooseKey() error {
 	for _, name := range t.config.Key {
 		i := find(t.columns, name)
 		if i < 0 {
-			return setupErrorf("sink.sql.key names %q, which is not among the columns to write: %s", name, names(t.columns))
+			return shaper.SetupErrorf("sink.sql.key names %q, which is not among the columns to write: %s", name, names(t.columns))
 		}
 		t.key, key = append(t.key, i), append(key, t.columns[i].name)
 	}
 	slices.Sort(key)
 	isKey := func(unique []string) bool { return slices.Equal(slices.Sorted(slices.Values(unique)), key) }
 	if len(key) > 0 && !slices.ContainsFunc(t.uniqueKeys, isKey) {
-		return setupErrorf("table %s has no primary key or unique index on exactly (%s); add one, or correct sink.sql.key", t.name, strings.Join(key, ", "))
+		return shaper.SetupErrorf("table %s has no primary key or unique index on exactly (%s); add one, or correct sink.sql.key", t.name, strings.Join(key, ", "))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"cmp"
 	"math/big"
 	"regexp"
 	"strings"
@@ -66,8 +67,7 @@ func (t *table) parseTime(v value) (at time.Time, zoned bool, err error) {
 	if _, err := t.fitFraction(9, v.text); err != nil {
 		return at, false, err
 	}
-	or := func(part, otherwise string) string { return pick(part != "", part, otherwise) }
-	at, err = time.Parse(time.RFC3339Nano, parts[1]+"T"+or(parts[2], "00:00")+or(parts[3], ":00")+or(parts[5], "+00")+":"+or(parts[6], "00"))
+	at, err = time.Parse(time.RFC3339Nano, parts[1]+"T"+cmp.Or(parts[2], "00:00")+cmp.Or(parts[3], ":00")+cmp.Or(parts[5], "+00")+":"+cmp.Or(parts[6], "00"))
 	if err != nil {
 		return at, false, refuse(v, "is not a real date and time")
 	}

@@ -93,8 +93,8 @@ func (b *Broker) checkRivals(ctx context.Context) error {
 			}
 			if protocol.Unmarshal(m.MemberMetadata, 0, &subscription) == nil && overlap(subscription.Topics, b.config.Topics) &&
 				readCard(subscription.UserData).Pipeline != b.balancer.replica.Pipeline {
-				return shaper.SetupError{Err: fmt.Errorf("group %q: %w; give this one its own source.kafka.group or, if they are the same, give both one name",
-					b.config.Group, shaper.ErrOtherPipeline)}
+				return shaper.SetupErrorf("group %q: %w; give this one its own source.kafka.group or, if they are the same, give both one name",
+					b.config.Group, shaper.ErrOtherPipeline)
 			}
 		}
 	}

@@ -150,7 +150,7 @@ func (b *Broker) sourceTopics(ctx context.Context) ([]kafka.Topic, error) {
 	var errs []error
 	for _, topic := range topics {
 		if errors.Is(topic.Error, kafka.UnknownTopicOrPartition) {
-			errs = append(errs, shaper.SetupError{Err: fmt.Errorf("topic %q %w", topic.Name, errNoTopic)})
+			errs = append(errs, shaper.SetupErrorf("topic %q %w", topic.Name, errNoTopic))
 		} else if topic.Error != nil {
 			errs = append(errs, b.explain(fmt.Errorf("topic %q: %w", topic.Name, topic.Error)))
 		}
@@ -211,7 +211,7 @@ func (b *Broker) explain(err error) error {
 	default:
 		return err
 	}
-	return shaper.SetupError{Err: fmt.Errorf("%w; %s", err, fix)}
+	return shaper.SetupErrorf("%w; %s", err, fix)
 }
 
 // retry calls f until it succeeds, fails for good, or ctx is done.

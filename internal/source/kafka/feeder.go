@@ -91,7 +91,7 @@ func (f *feeder) close(p *partition) {
 	p.account(-p.reading.size())
 	p.reading = nil
 	if p.bytes.Load() < maxShare {
-		f.drained.raise()
+		f.drained.Raise()
 	}
 }
 

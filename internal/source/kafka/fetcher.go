@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"shaper/internal/shaper"
+
 	"github.com/segmentio/kafka-go"
 )
 
@@ -68,7 +70,7 @@ func (f *fetcher) run(ctx context.Context) error {
 	for {
 		heldBack := f.startFetches(ctx)
 		var tick <-chan time.Time
-		var drained signal
+		var drained shaper.Signal
 		if heldBack {
 			tick, drained = ticker.C, f.drained
 		}

@@ -5,22 +5,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"shaper/internal/shaper"
 )
 
 // buffer accounts for one lane's batches between the fetcher and its feeder.
 type buffer struct {
 	bytes  atomic.Int64
-	filled signal // the feeder may have work
-}
-
-// signal wakes one goroutine. Raising it never blocks.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	filled shaper.Signal // the feeder may have work
 }
 
 // partition is one partition's state for a term.
@@ -52,7 +44,7 @@ type partition struct {
 func newPartition(id partitionID, resume commit, b *buffer) *partition {
 	return &partition{
 		partitionID: id,
-		progress:    newProgress(resume, b.filled.raise),
+		progress:    newProgress(resume, b.filled.Raise),
 		buffer:      b,
 		limit:       math.MaxInt64,
 		position:    resume.offset,
@@ -67,7 +59,7 @@ func (p *partition) push(b batch) {
 	p.batches = append(p.batches, b)
 	p.mu.Unlock()
 	p.account(b.size())
-	p.buffer.filled.raise()
+	p.buffer.filled.Raise()
 }
 
 // pop returns the oldest batch, if there is one and accept agrees.

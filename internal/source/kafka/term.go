@@ -30,8 +30,8 @@ type term struct {
 	owned      map[string][]int
 	replays    offsets // how far each dead-letter partition is to be replayed
 	partitions []*partition
-	buffers    []*buffer // by lane
-	drained    signal    // the fetcher may have room
+	buffers    []*buffer     // by lane
+	drained    shaper.Signal // the fetcher may have room
 
 	stopUpkeep context.CancelFunc
 	upkeep     sync.WaitGroup // heartbeats and commits, which go on until Close
@@ -46,10 +46,10 @@ func newTerm(b *Broker, generation *kafka.Generation, known map[string][]int) *t
 		release:    func() { close(released) },
 		known:      known,
 		owned:      map[string][]int{},
-		drained:    make(signal, 1),
+		drained:    make(shaper.Signal, 1),
 	}
 	for range max(len(b.lanes), 1) + min(len(b.overflowTopic), 1) {
-		t.buffers = append(t.buffers, &buffer{filled: make(signal, 1)})
+		t.buffers = append(t.buffers, &buffer{filled: make(shaper.Signal, 1)})
 	}
 	for topic, assigned := range generation.Assignments {
 		for _, a := range assigned {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"shaper/internal/shaper"
+
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -85,7 +87,7 @@ func (f *feed) ensureConsumer(ctx context.Context, stream jetstream.Stream) erro
 	}
 	_, err = stream.CreateConsumer(ctx, settings)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
-		return setupErrorf("cannot create consumer %q: %w; give source.nats.durable the name of an existing one, or change subjects", f.durable, err)
+		return shaper.SetupErrorf("cannot create consumer %q: %w; give source.nats.durable the name of an existing one, or change subjects", f.durable, err)
 	} else if err != nil {
 		return fmt.Errorf("cannot create consumer %q: %w", f.durable, err)
 	}
@@ -113,7 +115,7 @@ func (f *feed) checkCreatable(ctx context.Context, stream jetstream.Stream) erro
 	var major, minor int
 	_, _ = fmt.Sscanf(f.conn.ConnectedServerVersion(), "%d.%d", &major, &minor)
 	if len(f.subjects) > 1 && major == 2 && minor < 10 { // it would ignore the filters
-		return setupErrorf("NATS before 2.10 cannot filter on several subjects; give source.nats.subjects one, with wildcards if need be")
+		return shaper.SetupErrorf("NATS before 2.10 cannot filter on several subjects; give source.nats.subjects one, with wildcards if need be")
 	}
 	if stream.CachedInfo().Config.Retention != jetstream.WorkQueuePolicy {
 		return nil
@@ -122,7 +124,7 @@ func (f *feed) checkCreatable(ctx context.Context, stream jetstream.Stream) erro
 	for other := range stream.ListConsumers(ctx).Info() { // what this misses, the server refuses
 		theirs := jetstream.StreamConfig{Subjects: orAll(filtersOf(other.Config))}
 		if ours := orAll(f.subjects); other.Name != f.durable && len(uncaptured(theirs, ours)) < len(ours) {
-			err = setupErrorf("stream %q is a work queue, and consumer %q reads these subjects already; "+
+			err = shaper.SetupErrorf("stream %q is a work queue, and consumer %q reads these subjects already; "+
 				"set source.nats.durable to that name, or choose other subjects", stream.CachedInfo().Config.Name, other.Name)
 		}
 	}
@@ -135,20 +137,20 @@ func (f *feed) findConsumer(ctx context.Context, stream jetstream.Stream) error 
 	name := f.durable
 	consumer, err := stream.Consumer(ctx, name)
 	if errors.Is(err, jetstream.ErrNotPullConsumer) {
-		return setupErrorf("consumer %q is a push consumer; %s", name, fix)
+		return shaper.SetupErrorf("consumer %q is a push consumer; %s", name, fix)
 	} else if err != nil {
 		return fmt.Errorf("consumer %q: %w", name, err)
 	}
 	c := consumer.CachedInfo().Config
 	switch {
 	case c.AckPolicy != jetstream.AckExplicitPolicy:
-		return setupErrorf("consumer %q has the policy %s, which would lose messages; %s", name, c.AckPolicy, fix)
+		return shaper.SetupErrorf("consumer %q has the policy %s, which would lose messages; %s", name, c.AckPolicy, fix)
 	case c.MaxDeliver == 1:
-		return setupErrorf("consumer %q has max_deliver 1, which would lose the bucket at each stop; set it to -1, or %s", name, fix)
+		return shaper.SetupErrorf("consumer %q has max_deliver 1, which would lose the bucket at each stop; set it to -1, or %s", name, fix)
 	case c.HeadersOnly:
-		return setupErrorf("consumer %q delivers headers only; %s", name, fix)
+		return shaper.SetupErrorf("consumer %q delivers headers only; %s", name, fix)
 	case len(c.PriorityGroups) > 0:
-		return setupErrorf("consumer %q has priority groups; %s", name, fix)
+		return shaper.SetupErrorf("consumer %q has priority groups; %s", name, fix)
 	}
 	if c.MaxDeliver > 0 {
 		f.quiet.Warn("the consumer has a delivery limit; each restart of shaper uses one delivery, and a message that runs out is lost; set it to -1", "consumer", name, "max_deliver", c.MaxDeliver)

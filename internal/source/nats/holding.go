@@ -41,7 +41,7 @@ type holding struct {
 	maxDeliver int
 	letters    bool // the messages are in the format of dead letters
 
-	someDone chan struct{}
+	someDone shaper.Signal
 
 	mu         sync.Mutex
 	done       []*delivery // and not yet acknowledged
@@ -79,10 +79,7 @@ func (d *delivery) Ack() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.done = append(h.done, d); len(h.done) == 1 {
-		select {
-		case h.someDone <- struct{}{}:
-		default:
-		}
+		h.someDone.Raise()
 	}
 }
 

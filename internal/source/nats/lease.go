@@ -81,7 +81,7 @@ func (b *Broker) acquireLease(ctx context.Context, source jetstream.StreamConfig
 		b.stats.Joined.Store(true)
 		b.log.Info("standing by: another shaper may be reading", "stream", b.stream, "consumer", b.config.Durable)
 	}); errors.Is(err, shaper.ErrOtherPipeline) {
-		return nil, setupErrorf("consumer %q: %w; give this one its own source.nats.durable or, if they are the same, give both one name", b.config.Durable, err)
+		return nil, shaper.SetupErrorf("consumer %q: %w; give this one its own source.nats.durable or, if they are the same, give both one name", b.config.Durable, err)
 	} else if errors.Is(err, nats.ErrNoResponders) {
 		return nil, errors.New("the lease has gone, as it does when the server restarts")
 	} else if err != nil {

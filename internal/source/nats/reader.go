@@ -60,7 +60,7 @@ func (b *Broker) newReader(ctx context.Context, f *feed, stream jetstream.Stream
 	}
 	return &reader{
 		feed: f, inherits: inherits, source: stream, sourceName: stream.CachedInfo().Config.Name, streamCreated: stream.CachedInfo().Created,
-		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}, letters: f.overflow, someDone: make(chan struct{}, 1)},
+		holding: &holding{conn: b.conn, bySequence: map[uint64]*delivery{}, letters: f.overflow, someDone: make(shaper.Signal, 1)},
 	}, err
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"shaper/internal/shaper"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -16,7 +18,7 @@ func (b *Broker) openStream(ctx context.Context) (jetstream.Stream, error) {
 	if b.stream == "" {
 		name, err := b.js.StreamNameBySubject(ctx, b.config.Subjects[0])
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			return nil, setupErrorf("no stream captures %q; create one (nats stream add NAME --subjects %[1]q), "+
+			return nil, shaper.SetupErrorf("no stream captures %q; create one (nats stream add NAME --subjects %[1]q), "+
 				"or set core: true to accept at-most-once delivery", b.config.Subjects[0])
 		} else if err != nil {
 			return nil, fmt.Errorf("looking for the stream of %q: %w", b.config.Subjects[0], err)
@@ -28,12 +30,12 @@ func (b *Broker) openStream(ctx context.Context) (jetstream.Stream, error) {
 		stream, err = b.provideStream(ctx, stream, err)
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, setupErrorf("stream %q does not exist; correct the name, or create it (nats stream add %[1]s)", b.stream)
+		return nil, shaper.SetupErrorf("stream %q does not exist; correct the name, or create it (nats stream add %[1]s)", b.stream)
 	} else if err != nil {
 		return nil, fmt.Errorf("stream %q: %w", b.stream, err)
 	}
 	if missing := uncaptured(stream.CachedInfo().Config, b.config.Subjects); len(missing) > 0 {
-		return nil, setupErrorf("stream %q does not capture %q, only %s; correct source.nats.subjects, or add it to the stream",
+		return nil, shaper.SetupErrorf("stream %q does not capture %q, only %s; correct source.nats.subjects, or add it to the stream",
 			b.stream, missing[0], strings.Join(stream.CachedInfo().Config.Subjects, ", "))
 	}
 	return stream, nil

@@ -1,0 +1,74 @@
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"time"
+
+	"shaper/internal/shaper"
+)
+
+// This file has what other packages get from a whole config.
+
+// Replica is what a process tells the others that use its group or consumer.
+type Replica struct {
+	// Pipeline is a hash of the name, which may have come from a URL with a secret.
+	Pipeline uint64
+	// Shared means that it can be active beside others.
+	Shared bool
+}
+
+// Replica describes this process.
+func (c *Config) Replica() Replica {
+	hash := sha256.Sum256([]byte(cmp.Or(c.Name, c.Sink.address())))
+	return Replica{Pipeline: binary.BigEndian.Uint64(hash[:]), Shared: c.Limit.Shared != nil}
+}
+
+func (c *Config) prepaidSize() int {
+	if b, _ := c.batching(); b.Prepaid {
+		return b.Size
+	}
+	return 0
+}
+
+// Settings returns what the core needs to know.
+func (c *Config) Settings() shaper.Settings {
+	batching, requests := c.batching()
+	s := shaper.Settings{
+		Rate:              c.Limit.Rate,
+		Requests:          requests,
+		Margin:            c.Limit.Margin,
+		Batching:          batching,
+		OrderKey:          c.orderKey(),
+		OrderAcrossTopics: c.Source.NATS != nil, // a stream is one sequence
+		MaxInFlight:       c.Limit.MaxInFlight,
+		Capacity:          c.Bucket.Capacity,
+		MaxBytes:          int64(c.Bucket.MaxBytes),
+		Retry:             shaper.RetryPolicy(c.Retry),
+		Grace:             min(c.Sink.timeout()+time.Second, maxGrace),
+	}
+	c.addShapes(&s)
+	return s
+}
+
+func (c *Config) orderKey() func(*shaper.Message) []byte {
+	if len(c.Order.Keys()) == 0 {
+		return nil
+	}
+	return func(m *shaper.Message) (key []byte) {
+		if chosen := c.Order.Key.Selector; chosen != nil {
+			key = chosen.Select(m)
+		}
+		if len(key) == 0 {
+			key = nil
+			for _, part := range c.Order.rowKey {
+				key = append(key, part.Select(m)...)
+			}
+		}
+		return key
+	}
+}
+
+// maxGrace fits a stop into Kubernetes' default of 30 s, with time left to commit.
+const maxGrace = 22 * time.Second

@@ -1,0 +1,30 @@
+package nats
+
+import (
+	"github.com/nats-io/nats.go"
+
+	"shaper/internal/shaper"
+)
+
+// toMessage leaves the id, the offset and the time to the caller.
+func toMessage(subject string, header nats.Header, data []byte) shaper.Message {
+	m := shaper.Message{Topic: subject, Partition: shaper.None, Offset: shaper.None, Value: data}
+	if data == nil {
+		m.Value = []byte{} // NATS has no tombstones
+	}
+	for name, values := range header {
+		for _, value := range values {
+			m.Headers = append(m.Headers, shaper.Header{Name: name, Value: []byte(value)})
+		}
+	}
+	return m
+}
+
+func fromMessage(subject string, headers []shaper.Header, data []byte) *nats.Msg {
+	msg := nats.NewMsg(subject)
+	msg.Data = data
+	for _, h := range headers {
+		msg.Header.Add(h.Name, string(h.Value))
+	}
+	return msg
+}
