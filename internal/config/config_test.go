@@ -173,6 +173,7 @@ func TestProblems(t *testing.T) {
 		edit("100/s", "100"):                                           ":6: limit.rate: the rate has no unit",
 		edit("100/s", ""):                                              ":6: limit.rate: is empty",
 		edit("rate: 100/s", "rate:100/s"):                              ":6: limit: expected indented lines of key: value here, with a space",
+		"```yaml\n" + minimal + "```":                                  ":1: not valid YAML: it starts with a Markdown fence",
 		edit("  rate", "\trate"):                                       ":6: not valid YAML: a tab in the indentation",
 		edit("localhost:9092", "${BROKER}"):                            "put quotes around",
 		edit("100/s", "100/s\n  RATE: 5/s"):                            ":7: limit.RATE: is already set on line 6",

@@ -76,6 +76,8 @@ func addSyntaxError(p *problems, err error, text []byte) {
 		line, cause = 1+bytes.Count(text[:at[0]], []byte("\n")), "a tab in the indentation; use spaces"
 	} else if at := bytes.Index(text, []byte("\u00a0")); at >= 0 {
 		line, cause = 1+bytes.Count(text[:at], []byte("\n")), "a non-breaking space, as web pages have; use an ordinary one"
+	} else if bytes.HasPrefix(bytes.TrimSpace(withoutBOM(text)), []byte("```")) {
+		cause = "it starts with a Markdown fence; remove the lines of ```"
 	} else if bracesInList.Match(text) {
 		cause += "; put quotes around a value that starts with {{, and around ${VAR} inside [ ] or { }"
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
+	"fmt"
 	"time"
 
 	"shaper/internal/shaper"
@@ -23,6 +25,18 @@ type Replica struct {
 func (c *Config) Replica() Replica {
 	hash := sha256.Sum256([]byte(cmp.Or(c.Name, c.Sink.address())))
 	return Replica{Pipeline: binary.BigEndian.Uint64(hash[:]), Shared: c.Limit.Shared != nil}
+}
+
+// Identity differs between pipelines that share a limit, even if they have one name.
+func (c *Config) Identity() string {
+	var reads string
+	if k := c.Source.Kafka; k != nil {
+		reads = fmt.Sprint(k.Group, k.Topics)
+	} else if n := c.Source.NATS; n != nil {
+		reads = fmt.Sprint(n.Durable, n.Subjects, n.Stream)
+	}
+	hash := sha256.Sum256(fmt.Append(nil, c.Replica().Pipeline, reads))
+	return hex.EncodeToString(hash[:8])
 }
 
 func (c *Config) prepaidSize() int {

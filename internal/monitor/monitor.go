@@ -46,6 +46,7 @@ type Monitor struct {
 	Config    func() *config.Config // as last reloaded
 	LastError *LastError
 
+	asking    sync.Mutex   // the broker
 	watchedAt atomic.Int64 // in Unix seconds
 
 	mu             sync.Mutex
@@ -151,6 +152,10 @@ func (m *Monitor) worthAsking(lastTook time.Duration) bool {
 }
 
 func (m *Monitor) askBroker(ctx context.Context) {
+	if !m.asking.TryLock() {
+		return
+	}
+	defer m.asking.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
 	backlog, err := m.Source.Backlog(ctx)

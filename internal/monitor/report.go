@@ -11,7 +11,11 @@ import (
 
 // Watch returns the status for a person, and keeps the broker's figures fresh for a while.
 func (m *Monitor) Watch(ctx context.Context, withHistory bool) Status {
-	m.watchedAt.Store(time.Now().Unix())
+	if unwatched := time.Now().Unix() - m.watchedAt.Swap(time.Now().Unix()); unwatched > 2 && m.Stats.Joined.Load() {
+		soon, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		m.askBroker(soon)
+	}
 	s := m.status(ctx)
 	if withHistory {
 		m.mu.Lock()
@@ -51,6 +55,7 @@ func (m *Monitor) status(ctx context.Context) Status {
 	readings := m.freshBroker(now.at)
 	if len(readings) > 0 {
 		s.Backlog = describeBacklog(readings, windowFor(s.Rate.Effective))
+		s.Backlog.Messages = max(s.Backlog.Messages, int64(s.Bucket.Messages)) // the reading may be from before a burst
 	}
 	s.Bottleneck = diagnose(&s, before.Snapshot, now.Snapshot, c, m.brokerFailures >= brokerPatience)
 	if len(readings) > 1 {

@@ -12,11 +12,14 @@ local quiet = tonumber(ARGV[8])     -- above 0 if bookings may have been lost in
 local seen = tonumber(ARGV[9])      -- the end of the schedule as the caller last saw it
 local rest = tonumber(ARGV[10])     -- what the sink has asked for
 local credit = tonumber(ARGV[11])   -- how much unused time may be made good, for a burst
-local was = ARGV[12]                -- the rate that the caller has just given up, if any
+local pipeline = ARGV[12]           -- the caller's
+local origin = ARGV[13]             -- of its rate: 'order', or what its file said at the start
+
+local function whole(n) return string.format('%.0f', n) end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
-local stored = redis.call('HMGET', key, 'version', 'free', 'last', 'rest_until', 'price', 'price_until', 'rate')
+local stored = redis.call('HMGET', key, 'version', 'free', 'last', 'rest_until', 'price', 'claims')
 if stored[1] and stored[1] ~= '1' then
   return redis.error_reply('the schedule has format version ' .. stored[1] .. '; upgrade shaper')
 end
@@ -34,10 +37,18 @@ end
 
 local rest_until = math.max(tonumber(stored[4]) or 0, rest > 0 and now + rest or 0)
 
--- The highest price that anyone has named lately applies to all.
-local price_until = now + keep
-if stored[5] and tonumber(stored[5]) > price and tonumber(stored[6]) > now and stored[7] ~= was then
-  price, price_until, rate = tonumber(stored[5]), tonumber(stored[6]), stored[7]
+-- The highest price that anyone has claimed lately applies to all. A claim replaces its
+-- pipeline's earlier one, except that two files may differ during a rollout.
+local claims = {table.concat({pipeline, origin, whole(price), whole(now + keep), rate}, ' ')}
+for claim in string.gmatch(stored[6] or '', '[^;]+') do
+  local its_pipeline, its_origin, its_price, its_end, its_rate = string.match(claim, '(%S+) (%S+) (%S+) (%S+) (%S+)')
+  local replaced = its_pipeline == pipeline and (its_origin == origin or its_origin == 'order' or origin == 'order')
+  if not replaced and tonumber(its_end) > now then
+    claims[#claims + 1] = claim
+    if tonumber(its_price) > price then
+      price, rate = tonumber(its_price), its_rate
+    end
+  end
 end
 if stored[5] and price < 0.9 * stored[5] then -- a higher rate reprices what the last send has left owing
   last = math.max(math.ceil(last * price / stored[5]), math.min(last, longest))
@@ -51,7 +62,6 @@ if granted then
   free = start + last
 end
 
-local function whole(n) return string.format('%.0f', n) end
 redis.call('HSET', key, 'version', '1', 'free', whole(free), 'last', whole(last), 'rest_until', whole(rest_until),
-  'price', whole(price), 'price_until', whole(price_until), 'rate', rate)
+  'price', whole(price), 'claims', table.concat(claims, ';'))
 return {granted and '1' or '0', whole(start - now), whole(math.max(rest_until - now, 0)), whole(price), whole(free), rate}

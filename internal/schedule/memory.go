@@ -58,11 +58,14 @@ func NewMemory(store Store, log *slog.Logger) *Memory {
 
 // Book implements shaper.Schedule.
 func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant, error) {
-	if booking.Length == 0 {
-		return shaper.Grant{}, nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	if booking.Owed > 0 {
+		m.paidAt = time.Time{} // we have sent since
+		return shaper.Grant{}, m.note(ctx, time.Now(), booking.Owed)
+	} else if booking.Length == 0 {
+		return shaper.Grant{}, nil
+	}
 	asked := time.Now()
 	if err := m.recall(ctx, booking.Dearest); err != nil {
 		return shaper.Grant{}, fmt.Errorf("reading the time of the last send: %w", err)
@@ -71,17 +74,24 @@ func (m *Memory) Book(ctx context.Context, booking shaper.Booking) (shaper.Grant
 	if now.Before(m.paidAt) {
 		return shaper.Grant{Span: pace.Span{From: m.paidAt}}, nil
 	}
-	saved, err := json.Marshal(state{stateVersion, m.process, now.Add(sendWithin).UTC(), booking.Length})
-	if err == nil {
-		err = m.store.SaveState(ctx, lastSendState, saved)
-	}
-	if err != nil {
-		return shaper.Grant{}, fmt.Errorf("noting the time of this send: %w", err)
+	if err := m.note(ctx, now.Add(sendWithin), booking.Length); err != nil {
+		return shaper.Grant{}, err
 	}
 	return shaper.Grant{
 		Span:  pace.Span{From: now.Add(-booking.Credit), Length: booking.Length, Stretch: 1, Slack: sendWithin + booking.Credit},
 		Ahead: min(4*time.Since(asked), sendWithin/2),
 	}, nil
+}
+
+func (m *Memory) note(ctx context.Context, sentBy time.Time, price time.Duration) error {
+	saved, err := json.Marshal(state{stateVersion, m.process, sentBy.UTC(), price})
+	if err == nil {
+		err = m.store.SaveState(ctx, lastSendState, saved)
+	}
+	if err != nil {
+		return fmt.Errorf("noting the time of this send: %w", err)
+	}
+	return nil
 }
 
 // recall looks for a send by another process. Our own are the gate's business.

@@ -48,12 +48,14 @@ var bookScript = redis.NewScript(bookSource)
 // received + x and sent + x + s is at most s late on Redis's clock, whatever ours
 // shows. With prices that allow for s, the bound is then that of one process.
 type Redis struct {
-	client   redis.UniversalClient
-	counting redis.UniversalClient // apart, so that its connections are not taken for reconnects
-	config   *config.Shared
-	settings shaper.Settings
-	log      *slog.Logger
-	connects atomic.Int64
+	client    redis.UniversalClient
+	counting  redis.UniversalClient // apart, so that its connections are not taken for reconnects
+	config    *config.Shared
+	pipeline  string
+	settings  shaper.Settings // with the rate in force
+	startRate pace.Rate
+	log       *slog.Logger
+	connects  atomic.Int64
 
 	roundTrips   []time.Duration // the latest
 	known        int64           // connects, as of the last answer
@@ -64,8 +66,9 @@ type Redis struct {
 }
 
 // NewRedis returns a schedule. It connects on first use.
-func NewRedis(c *config.Shared, settings shaper.Settings, log *slog.Logger) *Redis {
-	r := &Redis{config: c, settings: settings, log: shaper.QuietLog(log)}
+func NewRedis(whole *config.Config, log *slog.Logger) *Redis {
+	c := whole.Limit.Shared
+	r := &Redis{config: c, pipeline: whole.Identity(), settings: whole.Settings(), startRate: whole.Limit.Rate, log: shaper.QuietLog(log)}
 	r.client = newClient(c, func() { r.connects.Add(1) })
 	r.counting = newClient(c, func() {})
 	return r
@@ -108,9 +111,9 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 		}
 	}
 	r.settings.Rate = cmp.Or(booking.Rate, r.settings.Rate)
-	var was string
-	if booking.Was.Count > 0 {
-		was = booking.Was.String()
+	origin := r.startRate.String()
+	if booking.Ordered {
+		origin = "order"
 	}
 	price, slack, ahead := r.settings.Rate.Price(r.settings.Margin), r.slack(), max(shaper.MinAhead, 3*r.roundTrip())
 	stretch, lead := r.stretch(slack), r.lead()
@@ -123,7 +126,7 @@ func (r *Redis) book(ctx context.Context, booking shaper.Booking) (shaper.Grant,
 	reply, err := bookScript.Run(ctx, r.client, []string{r.key()},
 		float64(booking.Length)/float64(price), int64(float64(price)*stretch)+1, r.settings.Rate.String(),
 		max(priceKeep, r.settings.Rate.Period).Microseconds(), lead.Microseconds(), maxLead.Microseconds(),
-		longest.Microseconds(), quiet.Microseconds(), r.seen, booking.Rest.Microseconds(), booking.Credit.Microseconds(), was).StringSlice()
+		longest.Microseconds(), quiet.Microseconds(), r.seen, booking.Rest.Microseconds(), booking.Credit.Microseconds(), r.pipeline, origin).StringSlice()
 	received := time.Now()
 	if err != nil {
 		return shaper.Grant{}, err

@@ -3,7 +3,6 @@ package schedule
 import (
 	"context"
 	_ "embed" // for the script
-	"fmt"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -35,8 +34,8 @@ type redisStore struct {
 }
 
 // Store returns one for a pipeline whose broker has none.
-func (r *Redis) Store(pipeline uint64) Store {
-	return redisStore{r, fmt.Sprintf("shaper:state:%s:%x", r.config.Name, pipeline)}
+func (r *Redis) Store() Store {
+	return redisStore{r, "shaper:state:" + r.pipeline}
 }
 
 func (r redisStore) LoadState(ctx context.Context, name string) (state []byte, err error) {

@@ -12,6 +12,7 @@ import (
 	"shaper/internal/config"
 	"shaper/internal/schedule"
 	"shaper/internal/shaper"
+	"shaper/internal/shaper/pace"
 	"shaper/internal/testenv"
 )
 
@@ -24,12 +25,12 @@ type replica struct {
 	price time.Duration
 }
 
-func newReplica(t *testing.T, rate, shared string) replica {
+func newReplica(t *testing.T, rate, shared string, more ...string) replica {
 	t.Helper()
-	c, err := config.Parse("f", fmt.Appendf(nil, "source: {nats: {embedded: true}}\nlimit: {rate: %s, shared: {%s}}\nsink: {http: {url: 'http://h'}}", rate, shared))
+	c, err := config.Parse("f", fmt.Appendf(nil, "source: {nats: {embedded: true}}\nlimit: {rate: %s, shared: {%s}}\nsink: {http: {url: 'http://h'}}\n%s", rate, shared, strings.Join(more, "\n")))
 	testenv.Check(t, err)
 	r := replica{t: t, log: new(testenv.Buffer), price: c.Limit.Rate.Price(0)}
-	r.Redis = schedule.NewRedis(c.Limit.Shared, c.Settings(), slog.New(slog.NewTextHandler(r.log, nil)))
+	r.Redis = schedule.NewRedis(c, slog.New(slog.NewTextHandler(r.log, nil)))
 	t.Cleanup(r.Close)
 	return r
 }
@@ -95,6 +96,30 @@ func TestAReconnectIsFollowedByQuiet(t *testing.T) {
 	time.Sleep(50 * time.Millisecond) // so that the client finds out without an error
 	if cut := time.Now(); r.book(1).startsBy.Sub(cut) < 500*time.Millisecond {
 		t.Error("a booking that Redis has lost could still be running")
+	}
+}
+
+func TestAnOrderReplacesOnlyItsOwnPipelinesRate(t *testing.T) {
+	t.Parallel()
+	shared := fmt.Sprintf("redis: '%s', name: %s", testenv.Redis(t), testenv.Name())
+	stretch := func(r replica, perSecond float64, ordered bool) (grant shaper.Grant) {
+		rate := pace.Rate{Count: 60 * perSecond, Period: time.Minute}
+		testenv.Eventually(t, "a grant", func() bool {
+			grant, _ = r.Book(t.Context(), shaper.Booking{Length: rate.Price(0), Rate: rate, Ordered: ordered})
+			return grant.Length > 0
+		})
+		return grant
+	}
+	one, twin := newReplica(t, "600/min", shared), newReplica(t, "600/min", shared)
+	stretch(one, 10, false)
+	stretch(twin, 2, true)
+	if grant := stretch(one, 1000, true); grant.Stretch > 2 {
+		t.Errorf("its own earlier rates still bind it: %+v", grant)
+	}
+	stretch(newReplica(t, "600/min", shared, "name: other"), 10, false)
+	stretch(one, 10, false)
+	if grant := stretch(one, 1000, true); grant.Stretch < 99 {
+		t.Errorf("the other pipeline's rate no longer binds it: %+v", grant)
 	}
 }
 

@@ -35,6 +35,35 @@ func (r *rig) rememberSends(delay time.Duration) {
 	r.schedule = schedule.NewMemory(&slowStore{delay: delay}, slog.New(slog.DiscardHandler))
 }
 
+func TestADebtOutlivesOrdersAndRestarts(t *testing.T) {
+	simulate(t, "", 1, func(r *rig) {
+		store := new(slowStore)
+		restart := func() {
+			if r.stop != nil {
+				r.stop()
+			}
+			r.schedule = schedule.NewMemory(store, slog.New(slog.DiscardHandler))
+			r.steer()
+			r.run()
+			time.Sleep(time.Second)
+		}
+		r.settings.Rate, r.scheduleFrom = pace.Rate{Count: 1, Period: 15 * time.Second}, schedule.WorthRemembering
+		r.produce(100, 0)
+		restart()
+		restart()
+		r.helm.Order(shaper.Orders{Rate: perSecond(10)})
+		time.Sleep(2*time.Second + time.Millisecond)
+		r.helm.Order(shaper.Orders{})
+		time.Sleep(time.Second)
+		sent := r.Counts().Attempts
+		restart()
+		time.Sleep(11 * time.Second)
+		if early := r.Counts().Attempts - sent; early > 0 || sent < 10 {
+			r.Errorf("%d were sent under the order, and %d too early after it", sent, early)
+		}
+	})
+}
+
 func TestBurstAtARememberedRate(t *testing.T) {
 	simulate(t, "", 1, func(r *rig) {
 		r.settings.Rate, r.settings.Burst = pace.Rate{Count: 30, Period: time.Minute}, 10

@@ -20,7 +20,7 @@ func (d *drain) obstacle(now time.Time) (obstacle, bool) {
 		return obstacle{by: d.record.by}, true
 	case next == nil:
 		return obstacle{by: d.whyNothing()}, true
-	case d.workers.sending >= d.seats: // a free sender comes before the price: nothing queues after the gate
+	case d.workers.sending >= d.Settings.MaxInFlight: // a free sender comes before the price: nothing queues after the gate
 		return obstacle{by: ByInFlight}, true
 	case !d.term.Leads(now):
 		return obstacle{ByLease, now.Add(leaseRecheck)}, true

@@ -21,11 +21,12 @@ import (
 type rig struct {
 	*testing.T
 	history.History
-	settings shaper.Settings
-	schedule shaper.Schedule
-	quota    shaper.Quota
-	helm     *shaper.Helm
-	stats    shaper.Stats
+	settings     shaper.Settings
+	schedule     shaper.Schedule
+	scheduleFrom time.Duration
+	quota        shaper.Quota
+	helm         *shaper.Helm
+	stats        shaper.Stats
 	// answer plays the sink. It may sleep.
 	answer   func(a shaper.Attempt) shaper.Result
 	store    func() error
@@ -84,7 +85,7 @@ func newRig(t *testing.T, rate int) *rig {
 
 func (r *rig) run() {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Schedule: r.schedule, Quota: r.quota, Diverter: r, Helm: r.helm,
+	s := shaper.Shaper{Settings: r.settings, Source: r, Sink: r, DeadLetters: r, Schedule: r.schedule, ScheduleFrom: r.scheduleFrom, Quota: r.quota, Diverter: r, Helm: r.helm,
 		Stats: &r.stats, Log: slog.New(slog.NewTextHandler(r, nil))}
 	done := make(chan error)
 	r.start = time.Now()

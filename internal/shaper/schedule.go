@@ -26,8 +26,10 @@ type Booking struct {
 	// Rate is the one in force, and Dearest the most that a call can cost at it.
 	Rate    pace.Rate
 	Dearest time.Duration
-	// Was is the rate that has just been given up, if any. It binds nobody any more.
-	Was pace.Rate
+	// Ordered means that the rate is an operator's.
+	Ordered bool
+	// Owed is what the last send has left owing. It is given, with no Length, when the rate has changed.
+	Owed time.Duration
 }
 
 // Grant answers a Booking. If its Length is 0, From is when to ask again.
@@ -49,10 +51,12 @@ const (
 // ledger is the time that a drain has booked.
 type ledger struct {
 	pace.Spans
-	rate, was pace.Rate // that the spans were booked at, and as in Booking
-	unnoted   bool      // the schedule does not know what the last send has left owing
-	ahead     time.Duration
-	restTold  time.Time // the end of the rest that the schedule knows of
+	rate  pace.Rate // that they were booked at
+	ahead time.Duration
+
+	// What the schedule has been told.
+	rateTold pace.Rate
+	restTold time.Time // when the sink's rest ends
 
 	askAt    time.Time
 	askedAt  time.Time
@@ -62,9 +66,9 @@ type ledger struct {
 // booked is the result of a call of Book.
 type booked struct {
 	Grant
-	rate      pace.Rate
-	restUntil time.Time
-	err       error
+	asked   Booking
+	askedAt time.Time
+	err     error
 }
 
 // reviewLedger follows a change of the limits. Time is booked only while a call
@@ -74,13 +78,16 @@ func (d *drain) reviewLedger() {
 	if needed := d.Schedule != nil && m.dearestCall() >= d.ScheduleFrom; !needed {
 		d.ledger = nil
 		return
-	} else if l == nil {
+	}
+	if l == nil {
 		l = &ledger{ahead: MinAhead}
+		if !d.hasSent { // so there is nothing to tell
+			l.rateTold = m.rate
+		}
 	}
 	d.ledger, l.askAt = l, time.Time{} // the answer may differ now
 	if l.rate != m.rate {
-		l.Spans, l.rate, l.was = nil, m.rate, l.rate
-		l.unnoted = d.ScheduleFrom > 0 && d.hasSent
+		l.Spans, l.rate = nil, m.rate
 	}
 }
 
@@ -95,11 +102,15 @@ func (d *drain) book(ctx context.Context, now time.Time) time.Time {
 		d.ask(ctx, Booking{Rest: rest.Sub(now)}, now)
 		return time.Time{}
 	}
-	if owed := d.meter.due().Sub(now); l.unnoted && owed > 0 { // or a restart would forget it
+	if l.rateTold != l.rate { // or a restart would forget the debt, and the old rate would bind others
 		if now.Before(l.askAt) || !d.term.Leads(now) {
 			return later(l.askAt, now.Add(leaseRecheck))
 		}
-		d.ask(ctx, Booking{Length: owed}, now)
+		var owed time.Duration
+		if d.hasSent {
+			owed = max(d.meter.due().Sub(now), 1)
+		}
+		d.ask(ctx, Booking{Owed: owed}, now)
 		return time.Time{}
 	}
 	next, ready := d.upcoming(now)
@@ -166,10 +177,10 @@ func (d *drain) demand(next *held) (usable, call time.Duration, keepsUp bool) {
 		work = d.unsent()
 	}
 	call = max(price*time.Duration(perCall), d.meter.callPrice)
-	seats := min(d.seats*perSender, ready+w.carrying)
+	seats := min(d.Settings.MaxInFlight*perSender, ready+w.carrying)
 	latency := d.latency
 	if keepsUp = latency.Seconds() <= call.Seconds()*float64(seats)/float64(perCall); !keepsUp {
-		free := min(ready, (d.seats-w.sending)*perSender)
+		free := min(ready, (d.Settings.MaxInFlight-w.sending)*perSender)
 		work = min(work, free+int(time.Duration(seats)*pace.Slack/2/latency))
 	}
 	calls := min(time.Duration(work/perCall), (2*d.ledger.ahead+d.meter.messages.Credit)/call+1)
@@ -178,18 +189,18 @@ func (d *drain) demand(next *held) (usable, call time.Duration, keepsUp bool) {
 
 func (d *drain) ask(ctx context.Context, booking Booking, now time.Time) {
 	d.booking, d.ledger.askedAt = true, now
-	booking.Rate, booking.Was, booking.Dearest = d.meter.rate, d.ledger.was, d.meter.dearestCall()
+	booking.Rate, booking.Ordered, booking.Dearest = d.meter.rate, d.meter.orders.Rate.Count > 0, d.meter.dearestCall()
 	d.workers.call(func() func(time.Time) {
 		grant, err := d.Schedule.Book(ctx, booking)
 		return func(answered time.Time) {
-			d.judgeBooking(booked{grant, booking.Rate, now.Add(booking.Rest), err}, answered)
+			d.judgeBooking(booked{grant, booking, now, err}, answered)
 		}
 	})
 }
 
 func (d *drain) judgeBooking(b booked, now time.Time) {
 	l := d.ledger
-	if d.booking = false; l == nil || b.rate != l.rate || errors.Is(b.err, context.Canceled) {
+	if d.booking = false; l == nil || b.asked.Rate != l.rate || errors.Is(b.err, context.Canceled) {
 		return
 	} else if b.err != nil {
 		l.failures++
@@ -197,8 +208,11 @@ func (d *drain) judgeBooking(b booked, now time.Time) {
 		d.Log.Warn("cannot book time to send in; holding all messages and retrying", "error", b.err)
 		return
 	}
-	l.failures, l.ahead, l.restTold = 0, max(b.Ahead, MinAhead), later(l.restTold, b.restUntil)
-	if l.was, l.unnoted = (pace.Rate{}), false; b.Resting {
+	l.failures, l.ahead, l.restTold = 0, max(b.Ahead, MinAhead), later(l.restTold, b.askedAt.Add(b.asked.Rest))
+	if b.asked.Rest == 0 { // one that tells of a rest carries no debt
+		l.rateTold = b.asked.Rate
+	}
+	if b.Resting {
 		l.Spans = nil
 	}
 	if b.Length > 0 {

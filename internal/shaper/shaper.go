@@ -28,8 +28,7 @@ type Shaper struct {
 
 	// These are optional.
 	Schedule Schedule
-	// ScheduleFrom is set for a Schedule that only remembers slow sends. It is the
-	// least that a call must cost for that to be used.
+	// ScheduleFrom is the least that a call must cost for the Schedule to be used.
 	ScheduleFrom time.Duration
 	Quota        Quota
 	Diverter     Diverter // needed by Tenants.Divert
@@ -40,10 +39,10 @@ type Shaper struct {
 
 	// These outlive a term, so that a rebalance forgives no debt and cuts no
 	// Retry-After short. Only the drain touches them.
-	meter  *meter
-	health health
-	record record
-	seats  int // the most calls in flight
+	meter   *meter
+	health  health
+	record  record
+	senders int // Settings.MaxInFlight as it was at the start, which it may not exceed
 }
 
 // Run shapes until ctx is done. It then closes the gate, lets sends in flight
@@ -53,7 +52,7 @@ func (s *Shaper) Run(ctx context.Context) error {
 	if s.Helm == nil {
 		s.Helm = NewHelm()
 	}
-	s.meter, s.seats, s.record = &meter{settings: &s.Settings}, s.Settings.MaxInFlight, record{start: time.Now()}
+	s.meter, s.senders, s.record = &meter{settings: &s.Settings}, s.Settings.MaxInFlight, record{start: time.Now()}
 	s.health = health{policy: s.Settings.Retry, log: s.Log, adaptive: s.Settings.Adaptive != nil}
 	for failures := 0; ctx.Err() == nil; {
 		term, err := s.Source.Next(ctx)

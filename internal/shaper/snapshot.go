@@ -41,7 +41,7 @@ func (d *drain) snapshot(now time.Time) Snapshot {
 	s := Snapshot{
 		Rate: m.rate, Effective: m.rate.PerSecond() * float64(m.rate.Price(d.Settings.Margin)) / float64(m.price),
 		BusiestSecond: d.record.busiest, HeldUp: d.record.heldUp,
-		InFlight: d.workers.sending, MaxInFlight: d.seats, Latency: d.latency, SinkDown: d.health.down(), Failing: d.crowd.messages,
+		InFlight: d.workers.sending, MaxInFlight: d.Settings.MaxInFlight, Latency: d.latency, SinkDown: d.health.down(), Failing: d.crowd.messages,
 	}
 	for _, f := range d.workers.flights {
 		if len(f.held) > 0 {

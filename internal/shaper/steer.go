@@ -103,7 +103,7 @@ func (d *drain) obey(now time.Time) {
 	h.mu.Unlock()
 	if limits != nil {
 		d.Settings.adopt(limits)
-		d.seats = min(limits.MaxInFlight, d.Settings.MaxInFlight)
+		d.Settings.MaxInFlight = min(limits.MaxInFlight, d.senders)
 		d.health.policy, d.health.adaptive = d.Settings.Retry, d.Settings.Adaptive != nil
 		if d.tenants != nil {
 			d.tenants.reprice(&d.Settings, now)

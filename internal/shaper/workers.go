@@ -61,8 +61,8 @@ func newWorkers(ctx context.Context, s *Shaper) *workers {
 		Shaper:  s,
 		ctx:     ctx,
 		abandon: abandon,
-		toSend:  make(chan *flight, s.Settings.MaxInFlight),
-		sent:    make(chan *flight, s.Settings.MaxInFlight),
+		toSend:  make(chan *flight, s.senders),
+		sent:    make(chan *flight, s.senders),
 		called:  make(chan func(time.Time), maxStores+otherCalls),
 	}
 }

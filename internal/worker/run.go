@@ -85,7 +85,7 @@ func (w *Worker) store() schedule.Store {
 	if nats := w.config.Source.NATS; nats == nil || !nats.Core {
 		return w.Broker
 	} else if w.shared != nil {
-		return w.shared.Store(w.config.Replica().Pipeline)
+		return w.shared.Store()
 	}
 	return nil
 }

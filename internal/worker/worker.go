@@ -82,7 +82,7 @@ func New(c *config.Config, log *slog.Logger) (w *Worker, err error) {
 		return nil, err
 	}
 	if c.Limit.Shared != nil {
-		w.shared = schedule.NewRedis(c.Limit.Shared, c.Settings(), log)
+		w.shared = schedule.NewRedis(c, log)
 	}
 	return w, nil
 }

@@ -5,6 +5,7 @@ package http
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -89,6 +90,9 @@ func (s *Sink) post(ctx context.Context, c content) shaper.Result {
 		defer cancel()
 	}
 	response, err := s.transport.RoundTrip(s.requests.build(ctx, c, time.Now()))
+	if errors.Is(err, context.Canceled) { // HTTP/2 does not give the cause
+		err = cmp.Or(context.Cause(ctx), err)
+	}
 	if err != nil {
 		return classifyError(err, s.config.Timeout)
 	}

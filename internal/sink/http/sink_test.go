@@ -207,6 +207,16 @@ func refuseStreams(conn net.Conn, requests *atomic.Int32) {
 	}
 }
 
+func TestATimeoutIsNamedUnderHTTP2(t *testing.T) {
+	certificate := testenv.NewCertificate(t)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	server.TLS, server.EnableHTTP2 = certificate.Config, true
+	server.StartTLS()
+	defer server.Close()
+	s := newSink(t, server.URL, "timeout: 500ms, "+certificate.Section())
+	testenv.WantError(t, send(s, shaper.Message{Value: []byte("a")}).Err, "no answer within")
+}
+
 func TestMutualTLS(t *testing.T) {
 	cert := testenv.NewCertificate(t)
 	var requests atomic.Int32
