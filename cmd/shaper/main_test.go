@@ -77,7 +77,8 @@ func TestAWholeLifeOnTheEmbeddedBroker(t *testing.T) {
 	expect(t, 0, "Running.", "", "resume", "--admin", address)
 	r.Others(2)
 	r.Await(1)
-	if stop(); <-code != 0 {
+	stop()
+	if <-code != 0 {
 		t.Error("run failed")
 	}
 	expect(t, 0, "No dead letters.", "", "dlq", "replay", "-c", file)

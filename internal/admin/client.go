@@ -63,7 +63,8 @@ func (c Client) call(ctx context.Context, method, path string, body []byte) (*mo
 	if err != nil {
 		return nil, errors.New("--admin is not a URL; write it like http://127.0.0.1:9797")
 	}
-	if request.Close = true; c.Token != "" {
+	request.Close = true
+	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	origin := url.URL{Scheme: request.URL.Scheme, Host: request.URL.Host}

@@ -35,7 +35,8 @@ func race(b *testing.B, c contender, replicas int, j job) outcome {
 		processes = append(processes, c.start(b, j))
 	}
 	testenv.Eventually(b, "the first arrival", j.to.begun)
-	if time.Sleep(warmUp); replicas > 1 {
+	time.Sleep(warmUp)
+	if replicas > 1 {
 		time.Sleep(5 * time.Second) // for the group to take the others in
 	}
 	from, cpuBefore := time.Now(), cpuTime(b, processes...)
@@ -94,12 +95,14 @@ func BenchmarkPacing(b *testing.B) {
 			with(b, "limit", limitName(rate), func(b *testing.B) {
 				eachContender(b, contenders, func(b *testing.B, c contender) {
 					o := race(b, c, 1, job{from: from, to: newStamper(b), rate: rate})
-					if o.report(b); from.kind != "kafka" {
+					o.report(b)
+					if from.kind != "kafka" {
 						return
 					} else if shares[c.name] == nil {
 						shares[c.name] = make([][]float64, len(rates))
 					}
-					if shares[c.name][i] = append(shares[c.name][i], o.share()); rate == 1000 {
+					shares[c.name][i] = append(shares[c.name][i], o.share())
+					if rate == 1000 {
 						traces[c.name] = o.all
 					}
 				})

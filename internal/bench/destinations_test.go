@@ -97,7 +97,8 @@ func (s *stamper) note(arrived int64, sentAt string) {
 	s.seen.Store(true)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.arrived = append(s.arrived, arrived); sentAt != "" {
+	s.arrived = append(s.arrived, arrived)
+	if sentAt != "" {
 		at, _ := time.Parse(time.RFC3339Nano, sentAt) // a zero time fails the check of the bound
 		s.atGate = append(s.atGate, at.UnixNano())
 	}

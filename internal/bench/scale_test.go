@@ -29,7 +29,8 @@ func BenchmarkScale(b *testing.B) {
 			from, records := kafkaOrigin(testenv.NewTopic(b, testenv.Kafka(b), int32(step.partitions), nil)), testenv.Rows(step.backlog)
 			limits := ""
 			for i := range records {
-				if records[i].Key = fmt.Sprint(i % step.keys); step.tenants > 0 {
+				records[i].Key = fmt.Sprint(i % step.keys)
+				if step.tenants > 0 {
 					records[i].Headers, limits = map[string]string{"Tenant": fmt.Sprint(i % step.tenants)}, "per_key: {key: header.Tenant, rate: 1000/s}"
 				}
 			}

@@ -89,7 +89,8 @@ func (c *Config) batching() (shaper.Batching, pace.Rate) {
 		if b.Size, even = divide(rate, requests); even.Price(0) > requests.Price(0) {
 			requests = even
 		}
-		if b.Prepaid, b.SizedFor = true, rate; c.Limit.Bytes.Count > 0 { // likewise for the bytes
+		b.Prepaid, b.SizedFor = true, rate
+		if c.Limit.Bytes.Count > 0 { // likewise for the bytes
 			calls := math.Ceil(float64(c.Limit.Bytes.Period) / float64(requests.Price(0)))
 			b.Bytes = min(b.Bytes, int64(c.Limit.Bytes.Count/calls))
 		}

@@ -113,7 +113,8 @@ func (d *Desk) update(ctx context.Context, edit func(*shaper.Orders)) error {
 	defer cancel()
 	orders, err := d.load(ctx)
 	if stored := orders; err == nil && edit != nil {
-		if edit(&orders); orders != stored {
+		edit(&orders)
+		if orders != stored {
 			err = d.save(ctx, orders)
 		}
 	}
@@ -162,7 +163,8 @@ func (d *Desk) apply(orders shaper.Orders) {
 	before := d.orders
 	d.orders = orders
 	d.mu.Unlock()
-	if d.helm.Order(orders); orders.Paused && !before.Paused {
+	d.helm.Order(orders)
+	if orders.Paused && !before.Paused {
 		d.log.Info("paused by an operator; to go on: shaper resume")
 	} else if before.Paused && !orders.Paused {
 		d.log.Info("resumed by an operator")

@@ -53,7 +53,8 @@ func TestOrdersGivenAtTheSameMomentBothHold(t *testing.T) {
 				}
 			})
 		}
-		if ordering.Wait(); string(s.state) != `{"version":1,"paused":true,"rate":"5/min"}` {
+		ordering.Wait()
+		if string(s.state) != `{"version":1,"paused":true,"rate":"5/min"}` {
 			t.Errorf("stored %s", s.state)
 		}
 	})
@@ -72,7 +73,8 @@ func TestNothingIsSentUntilTheOrdersAreKnown(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
-			if desk(c.store).Brief(ctx); (ctx.Err() != nil) != c.waits {
+			desk(c.store).Brief(ctx)
+			if (ctx.Err() != nil) != c.waits {
 				t.Errorf("%s: waited is %v", name, !c.waits)
 			}
 		})

@@ -56,7 +56,8 @@ func Serve(ctx context.Context, out io.Writer, listen string, s Scenario) error 
 func burst(n int) []shaper.Message {
 	messages := make([]shaper.Message, n)
 	for i := range messages {
-		if messages[i] = (shaper.Message{Topic: "tasks", Value: fmt.Appendf(nil, `{"task":%d}`, i+1)}); i >= n*3/4 {
+		messages[i] = (shaper.Message{Topic: "tasks", Value: fmt.Appendf(nil, `{"task":%d}`, i+1)})
+		if i >= n*3/4 {
 			messages[i].Topic = "alerts"
 		}
 	}

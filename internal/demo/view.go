@@ -37,7 +37,8 @@ func (v *view) draw(m measurement, last bool) {
 		fmt.Fprintln(&picture, "   "+line)
 	}
 	fmt.Fprint(v.out, picture.String())
-	if v.drawn = len(lines); last {
+	v.drawn = len(lines)
+	if last {
 		v.drawn = 0
 	}
 }

@@ -37,7 +37,8 @@ func TestHowToSmoothATaskQueue(t *testing.T) {
 		return err == nil && info.State.Msgs == 0
 	})
 	testenv.Check(t, r.Check(history.Promises{Count: 20, Period: time.Second}))
-	if p.Stop(); p.Stats.Delivered.Load() != 41 || p.Stats.Expired.Load() != 0 {
+	p.Stop()
+	if p.Stats.Delivered.Load() != 41 || p.Stats.Expired.Load() != 0 {
 		t.Errorf("counted %v", p.Stats.LogValue())
 	}
 }

@@ -204,7 +204,8 @@ func TestKafkaPublish(t *testing.T) {
 	p := testenv.Open(t, k.Config()+r.Config(500))
 	publishTo(t, p, r.Tasks(300, 10))
 	n, err := p.Broker.Publish(t.Context(), []shaper.Message{{Value: r.Tasks(1, 0)[0].Value}, {Value: make([]byte, 2<<20)}})
-	if testenv.WantError(t, err, "larger than"); n != 1 {
+	testenv.WantError(t, err, "larger than")
+	if n != 1 {
 		t.Errorf("%d published ahead of the large one, want 1", n)
 	}
 	testenv.Run(t, k.Config()+r.Config(500))
@@ -246,7 +247,8 @@ func TestKafkaAuthentication(t *testing.T) {
 			testenv.WantError(t, testenv.RunError(t, k.Config()+r.Config(100)), "certificate", "source.kafka.tls")
 			k.Extra = cert.Section() + strings.Replace(login, password, password+"x", 1)
 			err := testenv.Open(t, k.Config()+r.Config(100)).Check(t.Context())[0].Err
-			if testenv.WantError(t, err, "sasl"); strings.Contains(fmt.Sprint(err), password) {
+			testenv.WantError(t, err, "sasl")
+			if strings.Contains(fmt.Sprint(err), password) {
 				t.Errorf("the error has the password: %v", err)
 			}
 			k.Extra = cert.Section() + login

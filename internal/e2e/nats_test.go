@@ -255,7 +255,8 @@ func TestNATSAuthentication(t *testing.T) {
 			s, r := testenv.NewStream(t, testenv.StartNATS(t, test.server).ClientURL(), nil, test.client), testenv.NewReceiver(t)
 			wrong := strings.Replace(s.Config(), "://", "://nobody:"+secret+"x@", 1)
 			err := testenv.RunError(t, wrong+r.Config(100))
-			if testenv.WantError(t, err, "source.nats"); strings.Contains(fmt.Sprint(err), secret) {
+			testenv.WantError(t, err, "source.nats")
+			if strings.Contains(fmt.Sprint(err), secret) {
 				t.Errorf("the error has the password: %v", err)
 			}
 			s.Extra = test.keys

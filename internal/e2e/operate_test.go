@@ -145,7 +145,8 @@ func TestASlowOverrideHoldsThroughARestart(t *testing.T) {
 		awaitStatus(t, client, "quiet", func(s *monitor.Status) bool { return s.Rate.Achieved == 0 })
 		first.Stop()
 		sent := r.Counts().Attempts
-		if testenv.Run(t, q.Config()+r.Config(20)).Log.Await(t, "the next send waits"); r.Counts().Attempts != sent {
+		testenv.Run(t, q.Config()+r.Config(20)).Log.Await(t, "the next send waits")
+		if r.Counts().Attempts != sent {
 			t.Error("the restart sent one more")
 		}
 	})

@@ -36,7 +36,8 @@ func TestPipelinesShareALimitAndARetryAfter(t *testing.T) {
 	r, limit := testenv.NewReceiver(t), testenv.SharedLimit(testenv.Redis(t), 200)
 	var once sync.Once
 	r.Answer(func(w http.ResponseWriter, request testenv.Request) (status int) {
-		if status = http.StatusOK; request.N == 100 {
+		status = http.StatusOK
+		if request.N == 100 {
 			once.Do(func() { w.Header().Set("Retry-After", "4"); status = http.StatusTooManyRequests })
 		}
 		return status

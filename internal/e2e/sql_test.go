@@ -33,7 +33,8 @@ func TestRepeatsAreNeitherRowsNorDeadLetters(t *testing.T) {
 		q.Send(testenv.Rows(300)...)
 		p := testenv.Run(t, q.Config()+limit(2000)+d.Config("table: t"))
 		testenv.Eventually(t, "all messages", func() bool { return p.Stats.Delivered.Load()+p.Stats.DeadLettered.Load() == 500 })
-		if d.Want("SELECT count(*) FROM t", "300"); p.Stats.DeadLettered.Load() != 0 {
+		d.Want("SELECT count(*) FROM t", "300")
+		if p.Stats.DeadLettered.Load() != 0 {
 			t.Errorf("counted %v", p.Stats.LogValue())
 		}
 	})

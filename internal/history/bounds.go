@@ -38,7 +38,8 @@ func heaviest(attempts []Attempt, window time.Duration) (most int) {
 			largest = largest[:len(largest)-1]
 		}
 		for largest, sum = append(largest, last), sum+a.Bytes; a.At.Sub(attempts[first].At) >= window; first++ {
-			if sum -= attempts[first].Bytes; largest[0] == first {
+			sum -= attempts[first].Bytes
+			if largest[0] == first {
 				largest = largest[1:]
 			}
 		}

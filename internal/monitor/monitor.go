@@ -128,7 +128,8 @@ func (m *Monitor) sampleSince(before, now ownReading) Sample {
 		from--
 	}
 	in, out := flows(readings[from], last)
-	if s.Inflow, s.Backlog = &in, &last.Messages; m.role() != "active" || m.Config().Limit.Shared != nil {
+	s.Inflow, s.Backlog = &in, &last.Messages
+	if m.role() != "active" || m.Config().Limit.Shared != nil {
 		s.Outflow = out
 	}
 	return s

@@ -101,7 +101,8 @@ func (t *Tracing) start(ctx context.Context, batch []shaper.Attempt) (context.Co
 				attribute.String("messaging.message.id", strings.ToValidUTF8(a.ID, "")),
 				attribute.String("messaging.destination.name", strings.ToValidUTF8(a.Topic, "")),
 				attribute.Int("shaper.attempt", a.Number)))
-		if wait.End(trace.WithTimestamp(a.At)); len(batch) == 1 {
+		wait.End(trace.WithTimestamp(a.At))
+		if len(batch) == 1 {
 			parent = waiting
 		} else {
 			links = append(links, trace.LinkFromContext(waiting))

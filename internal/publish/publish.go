@@ -57,7 +57,8 @@ func Lines(ctx context.Context, in io.Reader, broker Broker, options Options) (p
 		}
 		if len(b.messages) > 0 {
 			n, err := broker.Publish(ctx, b.messages)
-			if published += n; err != nil {
+			published += n
+			if err != nil {
 				return published, fmt.Errorf("line %d: %w", b.lines[min(n, len(b.lines)-1)], err)
 			}
 			if options.Progress != nil {

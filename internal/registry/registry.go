@@ -88,7 +88,8 @@ func (r *Registry) Decode(ctx context.Context, m *shaper.Message) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if m.Invalid = err; err == nil {
+	m.Invalid = err
+	if err == nil {
 		m.Stored = &shaper.Stored{Key: m.Key, Value: m.Value}
 		m.Key, m.Value = key, value
 	}

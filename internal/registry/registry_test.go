@@ -127,7 +127,8 @@ func TestARegistryThatRefusesUsRejectsNothing(t *testing.T) {
 		t.Errorf("%v, and the message is invalid: %v", err, m.Invalid)
 	}
 	_, err := r.Check(t.Context())
-	if testenv.WantError(t, err, "HTTP 401"); strings.Contains(fmt.Sprint(err), "hunter2") {
+	testenv.WantError(t, err, "HTTP 401")
+	if strings.Contains(fmt.Sprint(err), "hunter2") {
 		t.Error(err)
 	}
 }

@@ -53,7 +53,8 @@ func TestMemory(t *testing.T) {
 			{"a restart long after", 2 * time.Hour, time.Hour, 0},
 			{"a restart with a higher rate", 0, time.Minute, time.Minute + time.Second},
 		} {
-			if time.Sleep(step.idle); wait(t, s, step.price) != step.want {
+			time.Sleep(step.idle)
+			if wait(t, s, step.price) != step.want {
 				t.Errorf("%s did not wait %v", step.name, step.want)
 			}
 		}

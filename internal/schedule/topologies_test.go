@@ -33,7 +33,8 @@ func TestTLSAndAUserWithFewRights(t *testing.T) {
 	}
 	for login, want := range map[string]string{"app:hunter2": "username and password", "reader:s3cret": "allow EVAL"} {
 		_, err := newReplica(t, "1000/s", shared(login)).Check(t.Context())
-		if testenv.WantError(t, err, want); strings.Contains(fmt.Sprint(err), "hunter2") {
+		testenv.WantError(t, err, want)
+		if strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Error(err)
 		}
 	}

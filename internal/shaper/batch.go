@@ -87,7 +87,8 @@ func (d *drain) board(now time.Time) *flight {
 		if bytes += h.size(); len(f.held) > 0 && (h.company <= len(f.held) || bytes > d.Settings.Batching.Bytes || !d.joins(h, now)) {
 			break
 		}
-		if d.line.take(next); next.flow != nil {
+		d.line.take(next)
+		if next.flow != nil {
 			d.crowd.lastUntried = now
 		}
 		d.pay(h, &paid, now)
@@ -107,7 +108,8 @@ type fare struct{ messages, payload, booked time.Duration }
 func (d *drain) pay(h *held, paid *fare, now time.Time) {
 	m := d.meter
 	m.messages.Pay(now, m.price)
-	if paid.messages += m.price; m.bytePrice > 0 {
+	paid.messages += m.price
+	if m.bytePrice > 0 {
 		m.payload.Pay(now, m.bytesPrice(h))
 		paid.payload += m.bytesPrice(h)
 	}
@@ -126,7 +128,8 @@ func (d *drain) pay(h *held, paid *fare, now time.Time) {
 // payForCall makes up the price of a call, and adds that of the ramp after an outage.
 func (d *drain) payForCall(paid fare, now time.Time) {
 	m := d.meter
-	if m.bytesCostMore = paid.payload > m.callPrice; m.callPrice > 0 {
+	m.bytesCostMore = paid.payload > m.callPrice
+	if m.callPrice > 0 {
 		m.payload.Pay(now, max(m.callPrice-paid.payload, 0))
 		if d.ledger != nil {
 			d.ledger.Pay(max(m.callPrice-paid.booked, 0))

@@ -52,7 +52,9 @@ func TestADebtOutlivesOrdersAndRestarts(t *testing.T) {
 		restart()
 		restart()
 		r.helm.Order(shaper.Orders{Rate: perSecond(10)})
-		time.Sleep(2*time.Second + time.Millisecond)
+		for r.Counts().Attempts < 20 { // until just after a send, when a whole price is owed
+			time.Sleep(time.Millisecond)
+		}
 		r.helm.Order(shaper.Orders{})
 		time.Sleep(time.Second)
 		sent := r.Counts().Attempts

@@ -41,7 +41,8 @@ func newDrain(ctx context.Context, s *Shaper, term Term, buckets []*Bucket, inta
 	}
 	d.obey(d.epoch)
 	// Whoever read before us may have just sent. A schedule knows what that has left owing.
-	if d.meter.closeUntil(d.epoch); d.ledger == nil {
+	d.meter.closeUntil(d.epoch)
+	if d.ledger == nil {
 		d.meter.closeUntil(d.epoch.Add(d.meter.dearestCall()))
 	}
 	if s.Quota != nil {
@@ -106,7 +107,8 @@ func (d *drain) collect(f *flight) {
 	more, now := len(d.workers.sent), d.now()
 	for ; ; more-- {
 		d.judge(f, now)
-		if d.workers.sendDone(f); more == 0 {
+		d.workers.sendDone(f)
+		if more == 0 {
 			return
 		}
 		f = <-d.workers.sent
@@ -121,7 +123,8 @@ func (d *drain) dispatch(ctx context.Context) time.Time {
 			d.admit(<-d.intake, now)
 		}
 		now = d.now()
-		if d.meter.review(now); d.ledger != nil && d.ledger.rate != d.meter.rate {
+		d.meter.review(now)
+		if d.ledger != nil && d.ledger.rate != d.meter.rate {
 			d.reviewLedger()
 		}
 		d.requeue(now)
@@ -202,7 +205,8 @@ func (d *drain) settle(h *held, now time.Time) {
 }
 
 func (d *drain) release(h *held, now time.Time) {
-	if d.crowd.leave(h); h.tenant != nil {
+	d.crowd.leave(h)
+	if h.tenant != nil {
 		d.tenants.leave(h.tenant, now)
 	}
 	h.bucket.release(h.Message)

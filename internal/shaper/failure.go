@@ -122,7 +122,8 @@ func (d *drain) judgeFailure(h *held, v verdict, now time.Time) {
 	wait := policy.probeWait(h.attempts)
 	switch {
 	case v.sharedBy > 1: // any one of them may be the cause
-		if wait = policy.MinBackoff; !v.Blameless || v.Outcome == Unclear {
+		wait = policy.MinBackoff
+		if !v.Blameless || v.Outcome == Unclear {
 			h.company = (v.sharedBy + 1) / 2
 		}
 	case blamed:
@@ -157,7 +158,8 @@ func (d *drain) store(h *held) {
 			h.Receipt.Ack()
 		}
 		return func(now time.Time) {
-			if w.storing--; w.toStore.size > 0 {
+			w.storing--
+			if w.toStore.size > 0 {
 				d.store(w.toStore.pop())
 			}
 			d.judgeStore(h, err, now)

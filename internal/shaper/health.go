@@ -77,7 +77,8 @@ func (h *health) succeeded(sentAt, now time.Time) (outage time.Duration) {
 	if sentAt.After(h.lastSuccess) {
 		h.lastSuccess = sentAt
 	}
-	if h.calm++; sentAt.Before(h.downSince) {
+	h.calm++
+	if sentAt.Before(h.downSince) {
 		return 0
 	}
 	h.failures, h.rejections = 0, 0

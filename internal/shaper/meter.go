@@ -124,7 +124,8 @@ func (m *meter) wake(now time.Time) {
 // resume ends an outage, which earns not even a burst. The governor takes the
 // time as lost to the sink.
 func (m *meter) resume(now time.Time, outage time.Duration) {
-	if m.messages.CloseUntil(now); m.governor != nil {
+	m.messages.CloseUntil(now)
+	if m.governor != nil {
 		m.governor.Count(now, m.price, 0, min(outage, time.Second))
 	}
 }

@@ -114,7 +114,8 @@ func (d *drain) divert(now time.Time) time.Time {
 // size or one message. A message that fails alone is sent in its turn instead.
 func (d *drain) judgeDiversion(batch []*held, err error, now time.Time) {
 	v := &d.diversion
-	if v.busy = false; err != nil && len(batch) > 1 {
+	v.busy = false
+	if err != nil && len(batch) > 1 {
 		v.waiting, v.most = append(batch, v.waiting...), len(batch)/2
 		return
 	} else if err != nil {
@@ -124,7 +125,8 @@ func (d *drain) judgeDiversion(batch []*held, err error, now time.Time) {
 		d.lineUp(batch[0], now)
 		return
 	}
-	if v.failures = 0; len(batch) == v.most {
+	v.failures = 0
+	if len(batch) == v.most {
 		v.most *= 2
 	}
 	d.Stats.Diverted.Add(int64(len(batch)))

@@ -62,7 +62,8 @@ func (d *drain) reserve(ctx context.Context, now time.Time) time.Time {
 
 func (d *drain) judgeReservation(a Allowance, err error, now time.Time) {
 	p := d.purse
-	switch p.asking = false; {
+	p.asking = false
+	switch {
 	case err != nil:
 		p.failures++
 		p.askAt = now.Add(Backoff(p.failures, MinAhead, time.Second))

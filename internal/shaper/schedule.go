@@ -200,7 +200,8 @@ func (d *drain) ask(ctx context.Context, booking Booking, now time.Time) {
 
 func (d *drain) judgeBooking(b booked, now time.Time) {
 	l := d.ledger
-	if d.booking = false; l == nil || b.asked.Rate != l.rate || errors.Is(b.err, context.Canceled) {
+	d.booking = false
+	if l == nil || b.asked.Rate != l.rate || errors.Is(b.err, context.Canceled) {
 		return
 	} else if b.err != nil {
 		l.failures++

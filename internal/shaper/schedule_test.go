@@ -28,7 +28,8 @@ func (l *timeline) Book(_ context.Context, b shaper.Booking) (shaper.Grant, erro
 	slack := pace.Slack + l.roundTrip
 	grant := shaper.Grant{Ahead: 3 * l.roundTrip}
 	stretch := float64(time.Second+slack) / float64(time.Second+pace.Slack)
-	if time.Sleep(l.roundTrip); l.down != nil && l.down() {
+	time.Sleep(l.roundTrip)
+	if l.down != nil && l.down() {
 		return grant, errors.New("connection refused")
 	}
 	l.mu.Lock()

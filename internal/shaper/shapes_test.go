@@ -344,7 +344,8 @@ func TestTimetable(t *testing.T) {
 		r.run()
 		time.Sleep(5 * time.Minute)
 		got := []int{r.attempts(55*time.Second, time.Minute), r.attempts(time.Minute, 2*time.Minute), r.attempts(2*time.Minute, 121*time.Second)}
-		if r.finish(time.Hour, history.Promises{}); got[0] < 99 || got[1] > 2 || got[2] < 19 {
+		r.finish(time.Hour, history.Promises{})
+		if got[0] < 99 || got[1] > 2 || got[2] < 19 {
 			r.Errorf("%v before, during and just after", got)
 		}
 	})
@@ -400,7 +401,8 @@ func TestEveryBoundHoldsInAnyCombination(t *testing.T) {
 						Key: make([]byte, d.roll(30)), Value: make([]byte, d.roll(1<<d.roll(13))),
 					})
 				}
-				if time.Sleep(time.Duration(d.roll(20_000)) * time.Millisecond); maybe() {
+				time.Sleep(time.Duration(d.roll(20_000)) * time.Millisecond)
+				if maybe() {
 					r.revoke <- struct{}{}
 				}
 			}

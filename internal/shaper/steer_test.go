@@ -80,7 +80,8 @@ func TestOrdersCauseNoBurst(t *testing.T) {
 			for range 60 {
 				time.Sleep(time.Duration(1+random.IntN(1<<random.IntN(12)))*time.Millisecond + 1)
 				rate := []int{0, 1, 10, 100, 500}[random.IntN(5)]
-				if orders.Paused = rate == 0; rate > 0 {
+				orders.Paused = rate == 0
+				if rate > 0 {
 					orders.Rate = perSecond(rate)
 				}
 				helm.Order(orders)

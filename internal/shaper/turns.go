@@ -52,7 +52,8 @@ func (t *turns) push(h *held) {
 		f.lane, f.tenant = l, h.tenant
 	}
 	t.size++
-	if f.push(h); f.size == 1 {
+	f.push(h)
+	if f.size == 1 {
 		t.join(f)
 	}
 }
@@ -103,11 +104,13 @@ func (t *turns) peek(now time.Time) *flow {
 // pop takes the head of the flow that peek has just returned.
 func (t *turns) pop(f *flow) {
 	l := f.lane
-	if t.size--; l.weight > 0 {
+	t.size--
+	if l.weight > 0 {
 		t.clock = l.clock
 		l.clock += 1 / l.weight
 	}
-	if f.pop(); l.takeFirst().size > 0 {
+	f.pop()
+	if l.takeFirst().size > 0 {
 		t.join(f)
 	}
 }

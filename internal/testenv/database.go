@@ -111,7 +111,8 @@ func (d *Database) Show(query string) string {
 		Check(d.t, rows.Scan(targets...))
 		cells := make([]string, len(names))
 		for i, v := range values {
-			if cells[i] = v.String; !v.Valid {
+			cells[i] = v.String
+			if !v.Valid {
 				cells[i] = "NULL"
 			}
 		}

@@ -127,7 +127,8 @@ func (p *Proxy) readRenamed(from io.Reader) ([]byte, error) {
 func (p *Proxy) track(conn net.Conn, open bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.conns[conn] = true; !open || p.closed {
+	p.conns[conn] = true
+	if !open || p.closed {
 		delete(p.conns, conn)
 	}
 	return !p.closed

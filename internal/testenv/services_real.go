@@ -136,7 +136,8 @@ var realDatabases = map[string]*service{
 	"mysql":    databaseService("mysql", "mysql:9", "3306/tcp", with("MYSQL_ROOT_PASSWORD"), "--max-connections=500"),
 	"mariadb":  databaseService("mariadb", "mariadb:11", "3306/tcp", with("MARIADB_ROOT_PASSWORD"), "--max-connections=500"),
 	"pgbouncer": databaseService("pgbouncer", "edoburu/pgbouncer:latest", "5432/tcp", func(t testing.TB) map[string]string {
-		if realPostgres.start(t); realPostgres.container == nil {
+		realPostgres.start(t)
+		if realPostgres.container == nil {
 			t.Fatal("with SHAPER_TEST_POSTGRES, set SHAPER_TEST_PGBOUNCER too")
 		}
 		host, err := realPostgres.container.ContainerIP(t.Context())

@@ -68,7 +68,8 @@ func (r *running) reload(file reading, announce bool) {
 	} else if announce || len(changed) > 0 {
 		r.log.Info("applied the config file", "rate", next.Limit.Rate.String(), "changed_since_start", changed)
 	}
-	if r.current.Store(next); r.quota != nil {
+	r.current.Store(next)
+	if r.quota != nil {
 		r.quota.SetLimit(next.Limit)
 	}
 	r.pipeline.Helm.SetLimits(next.Settings())

@@ -43,7 +43,8 @@ func insert(dsn string, messages <-chan message, bare bool) {
 					ID, Quantity int64
 					Note         string
 				}
-				if check(json.Unmarshal(m.value, &row)); !bare {
+				check(json.Unmarshal(m.value, &row))
+				if !bare {
 					must(conn.Exec(context.Background(), "INSERT INTO t (id, quantity, note) VALUES ($1, $2, $3)", row.ID, row.Quantity, row.Note))
 					m.ack()
 				} else if ids, quantities, notes = append(ids, row.ID), append(quantities, row.Quantity), append(notes, row.Note); len(ids) == 1000 {

@@ -55,7 +55,8 @@ func mapCloudEvent(to http.Header, m *shaper.Message) error {
 	if m.Stored != nil && len(m.Stored.Value) > 0 && m.Stored.Value[0] == 0 {
 		contentType = []byte("application/json") // the registry's format has been decoded
 	}
-	if to.Del("Content-Type"); len(contentType) > 0 {
+	to.Del("Content-Type")
+	if len(contentType) > 0 {
 		to.Set("Content-Type", selector.PercentEncode(string(contentType), ""))
 	}
 	for name, value := range attributes {

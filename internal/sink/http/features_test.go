@@ -104,7 +104,8 @@ func TestCloudEvents(t *testing.T) {
 	for _, subject := range []shaper.Header{{Name: "ce_subject", Value: []byte(`€ "5%"`)}, {Name: "ce-subject", Value: []byte("%E2%82%AC%20%225%25%22")}} {
 		m := binary("_", "content-type")
 		m.Headers = append(m.Headers, subject)
-		if send(s, m); (<-requests).Header.Get("Ce-Subject") != "%E2%82%AC%20%225%25%22" {
+		send(s, m)
+		if (<-requests).Header.Get("Ce-Subject") != "%E2%82%AC%20%225%25%22" {
 			t.Errorf("%s is not encoded once", subject.Name)
 		}
 	}
@@ -138,7 +139,8 @@ func TestOAuth2(t *testing.T) {
 		w.Header().Set("Connection", "close") // so that fake time can pass
 		id, secret, _ := r.BasicAuth()
 		var n int32
-		switch _, _ = fmt.Sscanf(r.Header.Get("Authorization"), "Bearer token%d", &n); {
+		_, _ = fmt.Sscanf(r.Header.Get("Authorization"), "Bearer token%d", &n)
+		switch {
 		case r.URL.Path != "/token" && n <= revokedUpTo.Load():
 			w.WriteHeader(http.StatusUnauthorized)
 		case r.URL.Path != "/token":

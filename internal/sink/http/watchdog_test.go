@@ -25,7 +25,8 @@ func TestAWatchdogThatIsUsedAgainGivesTheWholeTimeout(t *testing.T) {
 			}
 			time.Sleep(time.Minute)
 		}
-		if stop(); request(parent, 0) == nil || request(t.Context(), 0) != nil {
+		stop()
+		if request(parent, 0) == nil || request(t.Context(), 0) != nil {
 			t.Error("a request did not follow its own parent")
 		}
 	})

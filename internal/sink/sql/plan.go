@@ -23,7 +23,8 @@ func (s *statement) text(parts ...string) *statement {
 }
 
 func (s *statement) bind(value any) *statement {
-	if s.args = append(s.args, value); s.numbered {
+	s.args = append(s.args, value)
+	if s.numbered {
 		return s.text("$", strconv.Itoa(len(s.args)))
 	}
 	return s.text("?")
@@ -111,7 +112,8 @@ func (t *table) writeInsert(s *statement, rows []row) {
 	s.text("INSERT INTO ", t.name, " (", strings.Join(all, ", "), ") VALUES ")
 	for n, r := range rows {
 		for j, i := range used {
-			if s.text(pick(j > 0, ",", pick(n > 0, "),(", "("))); r.values[i] == missing {
+			s.text(pick(j > 0, ",", pick(n > 0, "),(", "(")))
+			if r.values[i] == missing {
 				s.text("DEFAULT")
 			} else {
 				s.bind(r.values[i])

@@ -145,7 +145,8 @@ func scanPostgresColumn(rows *sql.Rows) (column, error) {
 	case "int2", "int4", "int8":
 		c.kind = integerKind
 	case "numeric":
-		if c.kind = decimalKind; modifier >= 4 {
+		c.kind = decimalKind
+		if modifier >= 4 {
 			c.scale = ((modifier-4)&0x7ff ^ 0x400) - 0x400 // eleven bits, with a sign
 		}
 	case "money":

@@ -58,7 +58,8 @@ func (t *table) rowOf(m *shaper.Message) (row, error) {
 	present := 0
 	for i, v := range found {
 		if v.form == absent {
-			if r.values[i] = missing; r.action == write && t.columns[i].required && t.config.OnConflict == "update" {
+			r.values[i] = missing
+			if r.action == write && t.columns[i].required && t.config.OnConflict == "update" {
 				r.action = amend // databases check an insert's columns before they look for a conflict
 			}
 			continue

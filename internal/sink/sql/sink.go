@@ -116,7 +116,8 @@ func (s *Sink) write(ctx context.Context, conn *sql.Conn, attempts []shaper.Atte
 		for _, name := range r.strays {
 			s.log.Warn("a field has no column, and is not stored; set sink.sql.columns if that is intended", "field", fmt.Sprintf("%.100s", name))
 		}
-		switch r.index = i; {
+		r.index = i
+		switch {
 		case err != nil:
 			except[i] = shaper.Result{Outcome: shaper.Rejected, Err: err}
 		case r.action != skip:

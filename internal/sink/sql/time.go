@@ -44,7 +44,8 @@ func (t *table) toTime(c *column, v value) (any, error) {
 	if at.Nanosecond()%int(step) != 0 && !t.config.Round && v.form != brokerTime {
 		return nil, refuse(v, "has more than the column's %d digits after the second"+roundingFix, c.scale)
 	}
-	if at = at.Truncate(step).UTC(); zoned && c.kind != localKind {
+	at = at.Truncate(step).UTC()
+	if zoned && c.kind != localKind {
 		return at.Format(t.syntax.zonedLayout), nil
 	}
 	if zoned && zone != nil {

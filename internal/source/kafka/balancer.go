@@ -63,7 +63,8 @@ func (*balancer) AssignGroups(members []kafka.GroupMember, partitions []kafka.Pa
 	for _, p := range partitions {
 		for range readers {
 			reader := readers[turn%len(readers)]
-			if turn++; slices.Contains(reader.Topics, p.Topic) {
+			turn++
+			if slices.Contains(reader.Topics, p.Topic) {
 				assignments[reader.ID][p.Topic] = append(assignments[reader.ID][p.Topic], p.ID)
 				break
 			}

@@ -85,7 +85,8 @@ func (f *feeder) open(p *partition, left int32) bool {
 }
 
 func (f *feeder) close(p *partition) {
-	if p.reading.close(); p.reading.inflater != nil {
+	p.reading.close()
+	if p.reading.inflater != nil {
 		f.inflaters--
 	}
 	p.account(-p.reading.size())

@@ -172,7 +172,8 @@ func (f *fetcher) receive(result fetchResult) error {
 			f.relocate(p, extent)
 		} else if fetched, ok := result.fetched[p.partitionID]; ok {
 			// A backlog that yields nothing must not become a busy loop.
-			if err = f.accept(p, fetched); empty && p.behind {
+			err = f.accept(p, fetched)
+			if empty && p.behind {
 				p.retryAt = now.Add(fetchPause)
 			}
 		}

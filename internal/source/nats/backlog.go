@@ -27,7 +27,8 @@ func (b *Broker) Backlog(ctx context.Context) (backlog shaper.Backlog, err error
 		info := consumer.CachedInfo()
 		backlog.Messages += int64(info.NumPending) + int64(info.NumAckPending)
 		// Redeliveries are in this too, which shows as a moment of extra flow after a restart.
-		if backlog.Done += int64(info.Delivered.Consumer) - int64(info.NumAckPending); f.overflow {
+		backlog.Done += int64(info.Delivered.Consumer) - int64(info.NumAckPending)
+		if f.overflow {
 			backlog.Done -= int64(info.Delivered.Consumer + info.NumPending) // so a diverted message is done only once
 		}
 	}
@@ -36,7 +37,8 @@ func (b *Broker) Backlog(ctx context.Context) (backlog shaper.Backlog, err error
 		return backlog, err
 	}
 	limits, state := stream.CachedInfo().Config, stream.CachedInfo().State
-	if backlog.MaxAge = limits.MaxAge; limits.Discard == jetstream.DiscardOld {
+	backlog.MaxAge = limits.MaxAge
+	if limits.Discard == jetstream.DiscardOld {
 		backlog.MaxMessages = max(limits.MaxMsgs, 0)
 		if limits.MaxBytes > 0 && state.Msgs > 0 {
 			if fit := limits.MaxBytes / int64(state.Bytes/state.Msgs); backlog.MaxMessages == 0 || fit < backlog.MaxMessages {

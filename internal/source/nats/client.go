@@ -123,7 +123,8 @@ func (b *Broker) Check(ctx context.Context) (string, error) {
 		if err = f.findConsumer(ctx, stream); errors.Is(err, jetstream.ErrConsumerNotFound) {
 			state, err = "will be created", f.checkCreatable(ctx, stream)
 		}
-		if summary += fmt.Sprintf("; consumer %s %s", f.durable, state); err != nil {
+		summary += fmt.Sprintf("; consumer %s %s", f.durable, state)
+		if err != nil {
 			break
 		}
 	}

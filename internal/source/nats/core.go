@@ -73,7 +73,8 @@ func (s *subscriber) receive(ctx context.Context, msg *nats.Msg, bucket *shaper.
 	}
 	m := toMessage(msg.Subject, msg.Header, msg.Data)
 	m.ID, m.Time, m.Receipt = nuid.Next(), time.Now(), s
-	if s.unsent.Add(1); bucket.Refuses() {
+	s.unsent.Add(1)
+	if bucket.Refuses() {
 		_ = bucket.Put(ctx, &m) // if the term has ended, Close counts it
 	} else if !bucket.TryPut(&m) {
 		s.unsent.Add(-1)

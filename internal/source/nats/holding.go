@@ -149,7 +149,8 @@ func (h *holding) handBack() (span, error) {
 	defer h.mu.Unlock()
 	var back span
 	for _, sequence := range slices.Sorted(maps.Keys(h.bySequence)) {
-		if back.Count++; back.First == 0 {
+		back.Count++
+		if back.First == 0 {
 			back.First = sequence
 		}
 		if h.bySequence[sequence].last {

@@ -212,7 +212,8 @@ func (l *lease) keep(ctx context.Context, b *Broker) {
 	for wait := renewInterval; shaper.Sleep(ctx, wait); {
 		// A write that was cut short would leave us without its revision.
 		err := l.renew(context.WithoutCancel(ctx))
-		if wait = renewInterval; err == nil {
+		wait = renewInterval
+		if err == nil {
 			continue
 		}
 		wait = leasePoll

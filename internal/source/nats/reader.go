@@ -152,7 +152,8 @@ func (r *reader) pullWhatFits(ctx context.Context, bucket *shaper.Bucket) error 
 		return err
 	}
 	return r.puller.pull(ctx, pullRequest{Batch: messages, MaxBytes: int(bytes), Expires: pullWait}, func(a arrival) error {
-		if r.note(ctx, a); a.delivery == nil || r.recovering {
+		r.note(ctx, a)
+		if a.delivery == nil || r.recovering {
 			return nil
 		}
 		return bucket.Put(ctx, &a.delivery.Message)
@@ -195,7 +196,8 @@ func (r *reader) recover(ctx context.Context, bucket *shaper.Bucket) error {
 		if err != nil {
 			return err
 		}
-		if batch = min(2*batch, maxPull); !onlyOld {
+		batch = min(2*batch, maxPull)
+		if !onlyOld {
 			r.quiet.Info("waiting for messages that an earlier reader held, to keep their order", "missing", missing)
 			batch = 1
 			shaper.Sleep(ctx, recoveryPoll)
