@@ -37,9 +37,9 @@ func BenchmarkNeighbour(b *testing.B) {
 				time.Sleep(500 * time.Millisecond)
 			}
 			p.Kill()
-			times := d.Arrivals()
 			stop()
 			querying.Wait()
+			times := d.Arrivals()
 			c := curve{name: "limit: " + limitName(rate)}
 			for at := -2 * time.Second; at < 22*time.Second; at += 500 * time.Millisecond {
 				if p95 := percentile(queries, times[0].Add(at), times[0].Add(at+500*time.Millisecond), 0.95); p95 > 0 {

@@ -81,7 +81,6 @@ func (w *workers) newFlight() *flight {
 }
 
 func (w *workers) send(f *flight) {
-	w.Stats.Attempts.Add(int64(len(f.held)))
 	w.sending++
 	w.carrying += len(f.held)
 	w.toSend <- f
@@ -101,22 +100,25 @@ func (w *workers) sendDone(f *flight) {
 }
 
 func (w *workers) runSender() {
+	// These are copied, as the drain keeps writing to the cache lines that they are on.
+	ctx, sink, stats, sent := w.ctx, w.Sink, w.Stats, w.sent
 	for f := range w.toSend {
+		stats.Attempts.Add(int64(len(f.held)))
 		if invalid := f.held[0].Invalid; invalid != nil {
 			f.result = Result{Outcome: Rejected, Err: invalid}
 		} else {
-			f.result = w.Sink.Send(w.ctx, f.attempts)
+			f.result = sink.Send(ctx, f.attempts)
 		}
 		for i, h := range f.held {
 			if own, ok := f.result.Except[i]; own.Outcome.settles() || !ok && f.result.Outcome.settles() {
 				h.Receipt.Ack()
-				w.Stats.Delivered.Add(1)
+				stats.Delivered.Add(1)
 			}
 		}
 		if f.result.Outcome != Delivered {
 			w.failed.Add(1)
 		}
-		w.sent <- f
+		sent <- f
 	}
 }
 
