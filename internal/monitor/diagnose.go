@@ -23,7 +23,8 @@ func BottleneckNames() []string {
 func diagnose(s *Status, before, now shaper.Snapshot, c *config.Config, brokerDown bool) Bottleneck {
 	by, longest := shaper.ByEmptySource, time.Duration(0)
 	for b := range shaper.Bottlenecks {
-		if waited := now.HeldUp[b] - before.HeldUp[b]; waited > longest && b != shaper.ByPause {
+		over := b == shaper.ByPause || b == shaper.ByEmptySource && s.Bucket.Messages > now.InFlight+1 // as just after a burst
+		if waited := now.HeldUp[b] - before.HeldUp[b]; waited > longest && !over {
 			by, longest = b, waited
 		}
 	}
