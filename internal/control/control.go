@@ -24,13 +24,6 @@ const (
 	overlap = 100 * time.Millisecond
 )
 
-// Store keeps named states for a pipeline.
-type Store interface {
-	// LoadState returns nil if nothing has been saved.
-	LoadState(ctx context.Context, name string) ([]byte, error)
-	SaveState(ctx context.Context, name string, state []byte) error
-}
-
 // state is the stored form of shaper.Orders.
 type state struct {
 	Version int    `json:"version"`
@@ -40,29 +33,22 @@ type state struct {
 
 // Desk passes orders between the store and this process.
 type Desk struct {
-	store  Store // nil if orders stay in this process
+	store  shaper.Store // nil if orders stay in this process
 	joined func() bool
 	helm   *shaper.Helm
 	log    *slog.Logger
 	quiet  *slog.Logger
 
 	turn sync.Mutex // held from a load to what follows from it
-
-	mu     sync.Mutex
-	orders shaper.Orders
 }
 
 // NewDesk uses the store only once joined reports true.
-func NewDesk(store Store, joined func() bool, helm *shaper.Helm, log *slog.Logger) *Desk {
+func NewDesk(store shaper.Store, joined func() bool, helm *shaper.Helm, log *slog.Logger) *Desk {
 	return &Desk{store: store, joined: joined, helm: helm, log: log, quiet: shaper.QuietLog(log)}
 }
 
 // Orders returns those in force here.
-func (d *Desk) Orders() shaper.Orders {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.orders
-}
+func (d *Desk) Orders() shaper.Orders { return d.helm.Orders() }
 
 // Brief returns once this process has the latest orders, or ctx is done.
 func (d *Desk) Brief(ctx context.Context) {
@@ -159,10 +145,7 @@ func (d *Desk) save(ctx context.Context, orders shaper.Orders) error {
 }
 
 func (d *Desk) apply(orders shaper.Orders) {
-	d.mu.Lock()
-	before := d.orders
-	d.orders = orders
-	d.mu.Unlock()
+	before := d.Orders()
 	d.helm.Order(orders)
 	if orders.Paused && !before.Paused {
 		d.log.Info("paused by an operator; to go on: shaper resume")

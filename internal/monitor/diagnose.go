@@ -54,7 +54,7 @@ func diagnose(s *Status, before, now shaper.Snapshot, c *config.Config, brokerDo
 // guessAtActive says what the broker's figures show of the replica that reads.
 func guessAtActive(s *Status) string {
 	switch b := s.Backlog; {
-	case b != nil && float64(b.Messages) <= b.Outflow/4:
+	case b != nil && b.caughtUp():
 		return "the source has no more messages"
 	case b != nil && b.Outflow >= 0.95*s.Rate.Effective:
 		return "the active one is using the whole rate"

@@ -49,11 +49,14 @@ func describeBacklog(readings []brokerReading, window time.Duration) *Backlog {
 	return b
 }
 
+// caughtUp allows for what is under way, or not yet committed.
+func (b *Backlog) caughtUp() bool { return float64(b.Messages) <= b.Outflow/4 }
+
 // forecast says where the backlog is heading. Age is that of its oldest message, if known.
 func (b *Backlog) forecast(limits brokerReading, age time.Duration) {
 	left, gain := float64(b.Messages), b.Outflow-b.Inflow
 	switch {
-	case left <= b.Outflow/4: // what is under way, or not yet committed
+	case b.caughtUp():
 		b.DrainSeconds = new(0.0)
 		return
 	case gain > b.Outflow/100:

@@ -24,13 +24,6 @@ const (
 	lastSendState = "last-send"
 )
 
-// Store keeps named states of a few hundred bytes for a pipeline.
-type Store interface {
-	// LoadState returns nil if nothing has been saved.
-	LoadState(ctx context.Context, name string) ([]byte, error)
-	SaveState(ctx context.Context, name string, state []byte) error
-}
-
 // state is the stored form. It says that the last call went by a time, and its price.
 type state struct {
 	Version int           `json:"version"`
@@ -42,7 +35,7 @@ type state struct {
 // Memory implements shaper.Schedule for one active replica. It notes each call
 // before it is made, so that not even a crash can forget one.
 type Memory struct {
-	store   Store
+	store   shaper.Store
 	log     *slog.Logger
 	process string
 
@@ -52,7 +45,7 @@ type Memory struct {
 }
 
 // NewMemory returns the memory of one process.
-func NewMemory(store Store, log *slog.Logger) *Memory {
+func NewMemory(store shaper.Store, log *slog.Logger) *Memory {
 	return &Memory{store: store, log: log, process: rand.Text()}
 }
 

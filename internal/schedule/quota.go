@@ -100,7 +100,7 @@ func (q *Quota) add(ctx context.Context, start, end time.Time, n int) (added int
 }
 
 // StoredCounter is the Counter of one active replica, in its broker.
-type StoredCounter struct{ Store Store }
+type StoredCounter struct{ Store shaper.Store }
 
 const quotaState = "quota"
 

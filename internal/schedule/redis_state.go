@@ -5,6 +5,8 @@ import (
 	_ "embed" // for the script
 
 	"github.com/redis/go-redis/v9"
+
+	"shaper/internal/shaper"
 )
 
 // This file has what Redis keeps besides the schedule.
@@ -34,7 +36,7 @@ type redisStore struct {
 }
 
 // Store returns one for a pipeline whose broker has none.
-func (r *Redis) Store() Store {
+func (r *Redis) Store() shaper.Store {
 	return redisStore{r, "shaper:state:" + r.pipeline}
 }
 

@@ -17,6 +17,13 @@ type Source interface {
 	Next(ctx context.Context) (Term, error)
 }
 
+// Store keeps named states of a few hundred bytes for a pipeline, beyond the life of a process.
+type Store interface {
+	// LoadState returns nil if nothing has been saved.
+	LoadState(ctx context.Context, name string) ([]byte, error)
+	SaveState(ctx context.Context, name string, state []byte) error
+}
+
 // Backlog is what a broker knows of the messages that are not yet acknowledged.
 type Backlog struct {
 	Messages int64

@@ -42,6 +42,13 @@ func (h *Helm) Order(o Orders) {
 	}
 }
 
+// Orders returns the latest.
+func (h *Helm) Orders() Orders {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.orders
+}
+
 // SetLimits takes from s the settings that can change without a restart: see Settings.adopt.
 func (h *Helm) SetLimits(s Settings) {
 	h.mu.Lock()

@@ -22,7 +22,7 @@ func (r *running) followFile(ctx context.Context) {
 	ticker := time.NewTicker(filePoll)
 	defer ticker.Stop()
 	var seen, applied reading
-	for first := true; ; first = false {
+	for {
 		told := false
 		select {
 		case <-ticker.C:
@@ -33,7 +33,7 @@ func (r *running) followFile(ctx context.Context) {
 		}
 		now := read(r.File)
 		// Half of a file can be valid, so wait until two readings agree.
-		if told || !first && now == seen && now != applied {
+		if told || now == seen && now != applied {
 			r.reload(now, told || applied != reading{}) // the first pass is for an edit made during the start
 			applied = now
 		}

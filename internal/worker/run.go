@@ -81,7 +81,7 @@ func (w *Worker) assemble(tracing *monitor.Tracing) (*running, admin.Pipeline) {
 }
 
 // store returns where state outlives this process, or nil.
-func (w *Worker) store() schedule.Store {
+func (w *Worker) store() shaper.Store {
 	if nats := w.config.Source.NATS; nats == nil || !nats.Core {
 		return w.Broker
 	} else if w.shared != nil {

@@ -25,7 +25,7 @@ type Broker interface {
 	shaper.Source
 	shaper.DeadLetters
 	shaper.Diverter
-	schedule.Store
+	shaper.Store
 	monitor.Source
 	checker
 	// Publish returns how many messages, from the first on, are confirmed.

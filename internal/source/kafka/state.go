@@ -17,7 +17,7 @@ type states struct {
 	names  sync.Map
 }
 
-// SaveState implements schedule.Store.
+// SaveState implements shaper.Store.
 func (b *Broker) SaveState(ctx context.Context, name string, state []byte) error {
 	b.states.saving.Lock()
 	defer b.states.saving.Unlock()
@@ -34,7 +34,7 @@ func (b *Broker) saveState(ctx context.Context, name string, state []byte) error
 	return b.commit(ctx, kafka.OffsetCommitRequest{GroupID: b.sideGroup(name), GenerationID: -1}, commits)
 }
 
-// LoadState implements schedule.Store.
+// LoadState implements shaper.Store.
 func (b *Broker) LoadState(ctx context.Context, name string) ([]byte, error) {
 	b.states.names.Store(name, true)
 	partitions := map[string][]int{}

@@ -11,7 +11,7 @@ import (
 // stateBucket holds what must outlive a process and a restart of the server.
 const stateBucket = "shaper-state"
 
-// SaveState implements schedule.Store.
+// SaveState implements shaper.Store.
 func (b *Broker) SaveState(ctx context.Context, name string, state []byte) error {
 	store, err := b.jetStream().KeyValue(ctx, stateBucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
@@ -34,7 +34,7 @@ func (b *Broker) createStateBucket(ctx context.Context) (jetstream.KeyValue, err
 	})
 }
 
-// LoadState implements schedule.Store.
+// LoadState implements shaper.Store.
 func (b *Broker) LoadState(ctx context.Context, name string) ([]byte, error) {
 	store, err := b.jetStream().KeyValue(ctx, stateBucket)
 	var entry jetstream.KeyValueEntry
